@@ -19,6 +19,7 @@ export const ANNOTATIONS = [
   'svclb/bind',
   'svclb/balance',
   'svclb/max-connections',
+  'svclb/max-connections-per-client',
   'svclb/udp-idle-timeout',
   'svclb/ip-mode',
   'svclb/client-address',

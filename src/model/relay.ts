@@ -24,6 +24,11 @@ export interface Backends {
   /** UDP: backends that take no new flow but keep those that they have. */
   drainingBackends: SharedBackend[];
   targetPorts: number[];
+  /**
+   * By a backend's address: the canonical CIDRs of the only clients that may reach it. A backend
+   * with no entry admits everyone.
+   */
+  allowedClients?: Record<string, string[]>;
 }
 
 export function backendOf({ portIndex, ...host }: SharedBackend, pool: Backends): Backend {
@@ -55,7 +60,8 @@ export interface RelayedService {
   proxyProtocol?: 'v1' | 'v2';
   /** Open TCP connections, over all the Service's ports. */
   maxConnections?: number;
-  /** Present if its pods are to see the client's address. Pools list the pods that can first. */
+  maxConnectionsPerClient?: number;
+  /** Present if its pods are to see the client's address. */
   preservation?: Preservation;
   pools: Pool[];
 }
@@ -112,7 +118,9 @@ export interface RelaySettings {
 
 export const REFUSAL_REASONS = [
   'source_range',
+  'network_policy',
   'no_backend',
+  'client_limit',
   'service_limit',
   'process_limit',
 ] as const;

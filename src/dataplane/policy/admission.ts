@@ -8,9 +8,11 @@ import type { LiveBackend, LivePool } from './pool.ts';
 import type { LivePort, Services } from './services.ts';
 import { Ticket } from './ticket.ts';
 
-/** A refusal by source range is what the operator asked for. The others may need attention. */
+/** A refusal by source range or policy is what the operator asked for. The others may need attention. */
 const REFUSAL_LOG_LINES: Record<RefusalReason, [LogLevel, string]> = {
   source_range: ['debug', "refused a client outside the Service's source ranges"],
+  network_policy: ['debug', "refused a client that no pod's NetworkPolicy admits"],
+  client_limit: ['warn', 'refused a client that is at its svclb/max-connections-per-client'],
   no_backend: ['warn', 'refused a client because no backend could be reached'],
   service_limit: ['warn', 'refused a client because the Service is at its svclb/max-connections'],
   process_limit: [
@@ -48,10 +50,11 @@ export class Admission {
     this.#log = log;
   }
 
-  /** `client` may be left out only where the Service has no source ranges. */
-  admitConnection(port: LivePort, client: string | undefined): Ticket | RefusalReason {
+  admitConnection(pool: LivePool, client: string): Ticket | RefusalReason {
+    const { port } = pool;
     const { service } = port;
-    if (client !== undefined && !service.allowsSource(client)) return 'source_range';
+    if (!service.allowsSource(client)) return 'source_range';
+    if (pool.denies(client)) return 'network_policy';
     if (service.connections >= (service.spec.maxConnections ?? Infinity)) return 'service_limit';
     const isContended = this.#services.hasSeveralTcpServices;
     if (!this.#budget.hasRoomForConnection(service, isContended)) return 'process_limit';
@@ -67,6 +70,7 @@ export class Admission {
   ): { ticket: Ticket; backend: LiveBackend } | RefusalReason {
     const { port } = pool;
     if (!port.service.allowsSource(client)) return 'source_range';
+    if (pool.denies(client)) return 'network_policy';
     const backend = this.#balancer.choose(pool, client, now);
     if (backend === undefined) return 'no_backend';
     if (!this.#makeRoomForFlow(port)) return 'process_limit';

@@ -25,18 +25,16 @@ export class Balancer {
     this.#tuning = tuning;
   }
 
-  /**
-   * Returns undefined if no backend outside `excluded` is left. `client` matters only for affinity.
-   */
+  /** Returns undefined if no backend outside `excluded` admits the client. */
   choose(
     pool: LivePool,
-    client: string | undefined,
+    client: string,
     now: number,
     excluded = NONE_EXCLUDED,
   ): LiveBackend | undefined {
     const { service } = pool.port;
     const seconds = service.spec.affinitySeconds;
-    if (seconds === undefined || client === undefined) return this.#balance(pool, now, excluded);
+    if (seconds === undefined) return this.#balance(pool, client, now, excluded);
 
     const table = this.#affinityTableOf(pool.port, seconds);
     const entry = table.get(client);
@@ -47,14 +45,14 @@ export class Balancer {
         isValid &&
         pool.port.isCurrentBackend(last) &&
         pool.isActive(last) &&
-        this.#mayDial(last, excluded)
+        this.#mayDial(pool, last, client, excluded)
       ) {
         table.touch(entry, now);
         return last;
       }
       table.remove(entry);
     }
-    const chosen = this.#balance(pool, now, excluded);
+    const chosen = this.#balance(pool, client, now, excluded);
     if (chosen) this.#addAffinity(table, client, chosen, now);
     return chosen;
   }
@@ -102,31 +100,40 @@ export class Balancer {
   }
 
   /** A backend that is one of our own listeners is never dialled, because that would loop. */
-  #mayDial(backend: LiveBackend, excluded: readonly LiveBackend[]): boolean {
-    return !excluded.includes(backend) && !this.#isOwnListener(backend.destinationKey);
-  }
-
-  /** Tries the healthy preferred backends, then all healthy ones, and last the failing ones too. */
-  #balance(pool: LivePool, now: number, excluded: readonly LiveBackend[]): LiveBackend | undefined {
+  #mayDial(
+    pool: LivePool,
+    backend: LiveBackend,
+    client: string,
+    excluded: readonly LiveBackend[],
+  ): boolean {
     return (
-      this.#scan(pool, pool.preferredCount, now, excluded) ??
-      this.#scan(pool, pool.size, now, excluded) ??
-      // By the time Infinity, no backend is avoided any more.
-      this.#scan(pool, pool.size, Infinity, excluded)
+      !excluded.includes(backend) &&
+      !this.#isOwnListener(backend.destinationKey) &&
+      pool.admits(backend.spec, client)
     );
   }
 
-  /**
-   * Goes round the pool's first `size` backends from its cursor, and skips those that are avoided
-   * at `now`. Round robin takes the first that is left, and least connections the least busy.
-   */
-  #scan(
+  #balance(
     pool: LivePool,
-    size: number,
+    client: string,
     now: number,
     excluded: readonly LiveBackend[],
   ): LiveBackend | undefined {
-    const { cursor } = pool;
+    // Last resort: ignore health.
+    return this.#scan(pool, client, now, excluded) ?? this.#scan(pool, client, Infinity, excluded);
+  }
+
+  /**
+   * Goes round the pool from its cursor, and skips the backends that are avoided at `now`. Round
+   * robin takes the first that is left, and least connections the least busy.
+   */
+  #scan(
+    pool: LivePool,
+    client: string,
+    now: number,
+    excluded: readonly LiveBackend[],
+  ): LiveBackend | undefined {
+    const { cursor, size } = pool;
     const isRoundRobin = pool.port.service.spec.balance === 'round-robin';
     let best: LiveBackend | undefined;
     for (let step = 0; step < size; step++) {
@@ -134,7 +141,7 @@ export class Balancer {
       const backend = pool.backendAt(index);
       if (!backend || backend.health.isAvoided(now)) continue;
       if (best && best.openCount <= backend.openCount) continue;
-      if (!this.#mayDial(backend, excluded)) continue;
+      if (!this.#mayDial(pool, backend, client, excluded)) continue;
       best = backend;
       pool.cursor = index + 1;
       if (isRoundRobin) break;

@@ -6,6 +6,7 @@ import {
   type Pool,
   type SharedBackend,
 } from '../../model/relay.ts';
+import { addressSetOf } from './address-set.ts';
 import { DialHistory } from './dial-failures.ts';
 import { Health } from './health.ts';
 import { TimeWaitEstimator } from './port-pressure.ts';
@@ -79,14 +80,10 @@ export class BackendIndexes {
  * Its `LiveBackend`s are made on demand, so making a pool takes constant time.
  */
 export class LivePool {
-  /** The Service's port with its counters, not a port number. */ readonly port: LivePort;
+  /** The Service's port with its counters, not a port number. */
+  readonly port: LivePort;
   /** Where the search for a backend starts next. */
   cursor: number;
-  /**
-   * If the Service preserves client addresses, the pods on this node come first in the list, and
-   * are preferred. This is their number, or 0 if all backends are alike.
-   */
-  readonly preferredCount: number;
   readonly #spec: Pool;
   readonly #backendKeys: ReadonlySet<string>;
   readonly #drainingKeys: ReadonlySet<string>;
@@ -96,9 +93,6 @@ export class LivePool {
   constructor(port: LivePort, spec: Pool, indexes: BackendIndexes, cursor: number) {
     this.port = port;
     this.cursor = cursor;
-    const pods = port.service.preservation?.pods;
-    const firstRemote = pods ? spec.backends.findIndex(({ address }) => !pods.has(address)) : -1;
-    this.preferredCount = Math.max(0, firstRemote);
     this.#spec = spec;
     this.#backendKeys = indexes.keysOf(spec.backends);
     this.#drainingKeys = indexes.keysOf(spec.drainingBackends);
@@ -125,6 +119,19 @@ export class LivePool {
     const live = this.port.liveBackend(backendOf(shared, this.#spec));
     this.#backends.set(position, live);
     return live;
+  }
+
+  /** Whether the backend's allowed clients include this one. */
+  admits({ address }: Pick<Backend, 'address'>, client: string): boolean {
+    const allowed = this.#spec.allowedClients?.[address];
+    return allowed === undefined || addressSetOf(allowed).has(client);
+  }
+
+  /** Whether there are backends, and none of them admits the client. */
+  denies(client: string): boolean {
+    const { allowedClients, backends } = this.#spec;
+    if (allowedClients === undefined || backends.length === 0) return false;
+    return !backends.some((backend) => this.admits(backend, client));
   }
 
   /** Whether the backend takes new clients of this pool. */

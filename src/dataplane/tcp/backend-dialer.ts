@@ -176,7 +176,7 @@ export class BackendDialer extends LegOwner {
     if (this.#frontend?.pool.port === port) this.#pool = this.#frontend.pool;
     const backend =
       this.#pool && this.#dials++ < MAX_DIALS
-        ? balancer.choose(this.#pool, client, now, this.#refusedBy)
+        ? balancer.choose(this.#pool, client ?? '', now, this.#refusedBy)
         : undefined;
     if (backend === undefined) {
       admission.refuse(port, reasonIfNone, client, this.#hasWarned);

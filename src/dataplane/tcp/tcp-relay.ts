@@ -6,7 +6,7 @@ import { dialTunnel, type OpenTunnel } from '../cores/streams/leg.ts';
 import type { BoundSocket } from '../listeners/bind.ts';
 import type { Frontend } from '../listeners/listener.ts';
 import type { Policy } from '../policy/policy.ts';
-import type { LivePort, LiveService } from '../policy/services.ts';
+import type { LivePort } from '../policy/services.ts';
 import type { Ticket } from '../policy/ticket.ts';
 import type { SavedConnection, Saver } from '../saved.ts';
 import { Connection, type ConnectionOwner } from './connection.ts';
@@ -18,12 +18,6 @@ const DIAL_CHECK_MS = 50;
 interface TcpOptions {
   connectTimeoutMs: number;
   openTunnel: OpenTunnel | undefined;
-}
-
-/** Reading a client's address costs a system call, so it is done only for Services that use it. */
-function needsClientAddress({ ranges, spec }: LiveService): boolean {
-  const { affinitySeconds, proxyProtocol, preservation } = spec;
-  return (ranges ?? affinitySeconds ?? proxyProtocol ?? preservation) !== undefined;
 }
 
 /**
@@ -134,15 +128,12 @@ export class TcpRelay implements ConnectionOwner {
     const { admission, scheduler } = this.policy;
     scheduler.onAccept();
     const { port } = frontend.pool;
-    let clientAddress: SocketAddress | undefined;
-    if (needsClientAddress(port.service)) {
-      clientAddress = client.remoteAddress();
-      // getpeername(2) fails if the client has already reset the connection.
-      if (clientAddress === undefined) return client.reset();
-    }
-    const ticket = admission.admitConnection(port, clientAddress?.address);
+    const clientAddress = client.remoteAddress();
+    // getpeername(2) fails if the client has already reset the connection.
+    if (clientAddress === undefined) return client.reset();
+    const ticket = admission.admitConnection(frontend.pool, clientAddress.address);
     if (typeof ticket === 'string') {
-      admission.refuse(port, ticket, clientAddress?.address);
+      admission.refuse(port, ticket, clientAddress.address);
       return client.reset();
     }
     this.#track(ticket, client).start(frontend, clientAddress);

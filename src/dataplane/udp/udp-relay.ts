@@ -60,9 +60,7 @@ class UdpListener implements BoundSocket, DatagramOwner {
     this.onPoolChanged();
   }
 
-  /**
-   * Ends the flows whose backend no longer serves, or whose client is outside the source ranges.
-   */
+  /** Ends the flows whose backend no longer serves, or whose client is no longer admitted. */
   onPoolChanged(): void {
     const { pool } = this.#frontend;
     const { service } = pool.port;
@@ -70,9 +68,9 @@ class UdpListener implements BoundSocket, DatagramOwner {
     // address.
     const isServing = ({ backend }: Flow): boolean =>
       pool.port.isCurrentBackend(backend) && pool.isActiveOrDraining(backend);
-    this.#flows.removeWhere(
-      (flow) => !isServing(flow) || !service.allowsSource(flow.client.address),
-    );
+    const isAdmitted = ({ backend, client }: Flow): boolean =>
+      service.allowsSource(client.address) && pool.admits(backend.spec, client.address);
+    this.#flows.removeWhere((flow) => !isServing(flow) || !isAdmitted(flow));
     if (this.#flows.owner === service) this.#flows.idleMs = pool.udpIdleTimeoutMs;
     else this.#flows = this.#newPartition();
   }

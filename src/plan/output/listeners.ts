@@ -30,13 +30,14 @@ export interface ApplyResult {
 function relayedPools({ port, protocol, udpIdleTimeoutMs, pools }: PortPlan): Pool[] {
   if (protocol === 'SCTP') return [];
   return pools
-    .map(({ listeners, backends, drainingBackends, targetPorts }) => ({
+    .map(({ listeners, backends, drainingBackends, targetPorts, allowedClients }) => ({
       port,
       protocol,
       udpIdleTimeoutMs,
       backends,
       drainingBackends,
       targetPorts,
+      allowedClients,
       listeners: listeners.filter(isWanted).map((listener) => ({
         address: listener.address,
         port: listener.port,

@@ -12,9 +12,11 @@ export function advisoriesOf(
 ): Advisory[] {
   const advisories: Advisory[] = [];
   const { publication, bypass, carriedBy } = plan;
-  const { proxyProtocol, balance, maxConnections, udpIdleTimeoutMs } = annotations;
+  const { proxyProtocol, balance, maxConnections, maxConnectionsPerClient, udpIdleTimeoutMs } =
+    annotations;
+  const limit = maxConnections ?? maxConnectionsPerClient;
   const isRestricted = plan.settings.sourceRanges !== null;
-  const isAnnotated = [proxyProtocol, balance, maxConnections, udpIdleTimeoutMs].some(Boolean);
+  const isAnnotated = [proxyProtocol, balance, limit, udpIdleTimeoutMs].some(Boolean);
   if (service.ports.length === 0) advisories.push({ kind: 'no-ports' });
   if (proxyProtocol && service.ports.some((port) => port.protocol === 'UDP')) {
     advisories.push({ kind: 'no-proxy-header-on-udp' });

@@ -14,6 +14,7 @@ export interface Annotations {
   bind?: AddressSelector[];
   balance?: 'round-robin' | 'least-connections';
   maxConnections?: number;
+  maxConnectionsPerClient?: number;
   udpIdleTimeoutMs?: number;
   ipMode?: IpMode;
   clientAddress?: ClientAddress;
@@ -45,6 +46,7 @@ export function readAnnotations(all: Record<string, string>): Annotations {
     bind: read('svclb/bind', parseSelectors),
     balance: read('svclb/balance', oneOf('round-robin', 'least-connections')),
     maxConnections: read('svclb/max-connections', readCount),
+    maxConnectionsPerClient: read('svclb/max-connections-per-client', readCount),
     udpIdleTimeoutMs: read('svclb/udp-idle-timeout', readTimeout),
     ipMode: read('svclb/ip-mode', oneOf('Proxy', 'VIP')),
     clientAddress: read('svclb/client-address', oneOf('node', 'preserve')),

@@ -5,11 +5,17 @@ import { cached, groupBy } from '../../model/collections.ts';
 import type { HookErrors } from '../../model/hook.ts';
 import type { HostFacts } from '../../model/host.ts';
 import { usesHooks } from '../../model/options.ts';
-import type { SharedBackend } from '../../model/relay.ts';
+import type { Backends, SharedBackend } from '../../model/relay.ts';
 import { nameOf, type Slice } from '../../model/snapshot.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
 import type { HiddenCause } from '../reasons/client-address.ts';
-import { listenersOf, type Plan, type PortPlan, type ServicePlan } from '../types.ts';
+import {
+  listenersOf,
+  type Plan,
+  type PoolPlan,
+  type PortPlan,
+  type ServicePlan,
+} from '../types.ts';
 
 // `svclb/client-address: preserve`: decides which pods are dialled from the client's address
 // (IP_TRANSPARENT). That works only for pods whose replies are routed back through this host.
@@ -47,7 +53,8 @@ function obstacleOf({ options }: PlanContext): HiddenCause | undefined {
 }
 
 /**
- * For a Service with `preserve`. Sorts its local pods first in each pool, so they are preferred.
+ * For a Service with `preserve`. A pool that has a pod on this node gives new clients to no other.
+ * Otherwise a client that this pod filters out would get into the next from the node's address.
  */
 export function planPreservation(
   ports: PortPlan[],
@@ -62,17 +69,25 @@ export function planPreservation(
   const candidates = localPods(slices, context);
   const isLocal = ({ address, tunnel }: SharedBackend): boolean =>
     tunnel === undefined && candidates.has(address);
-  const lists = new Set(ports.flatMap(({ pools }) => pools.map(({ backends }) => backends)));
-  const localFirst = new Map(
-    [...lists].map((list) => [list, list.toSorted((a, b) => +isLocal(b) - +isLocal(a))]),
-  );
-  const backends = [...lists].flat();
+  // Pools that share their lists go on sharing them.
+  const narrowed = new Map<SharedBackend[], Pick<Backends, 'backends' | 'drainingBackends'>>();
+  const narrow = (pool: PoolPlan): PoolPlan => ({
+    ...pool,
+    ...cached(narrowed, pool.backends, () => {
+      const { backends, drainingBackends } = pool;
+      if (!backends.some(isLocal)) return { backends, drainingBackends };
+      const remote = backends.filter((backend) => !isLocal(backend));
+      return {
+        backends: backends.filter(isLocal),
+        drainingBackends: [...drainingBackends, ...remote],
+      };
+    }),
+  });
+  const narrowedPorts = ports.map((port) => ({ ...port, pools: port.pools.map(narrow) }));
+  const backends = [...narrowed.keys()].flat();
   const pods = [...new Set(backends.filter(isLocal).map(({ address }) => address))].toSorted();
   return {
-    ports: ports.map((port) => ({
-      ...port,
-      pools: port.pools.map((pool) => ({ ...pool, backends: localFirst.get(pool.backends) ?? [] })),
-    })),
+    ports: narrowedPorts,
     preservation: { pods, exemptClients: exemptClients(pods, context.host) },
     hidden: pods.length === 0 && backends.length > 0 ? { kind: 'no-local-pod' } : undefined,
   };

@@ -93,6 +93,7 @@ export function draftService(
     affinitySeconds: service.affinitySeconds,
     proxyProtocol: annotations.proxyProtocol,
     maxConnections: annotations.maxConnections,
+    maxConnectionsPerClient: annotations.maxConnectionsPerClient,
   };
   const isForOtherProxy = (slice: Slice): boolean => !chosen && hasForeignProxy(slice);
   const slices = allSlices.filter((slice) => !isForOtherProxy(slice));
