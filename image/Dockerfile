@@ -1,6 +1,7 @@
-# From the root of the repository: docker build -f image/Dockerfile -t localhost/svclb:0.1.0 .
+# From the root of the repository: docker build -f image/Dockerfile -t localhost/svclb:0.2.0 .
 
-FROM docker.io/library/node:26-bookworm-slim AS build
+# The minor version is pinned because node:ffi is experimental, and may change in the next one.
+FROM docker.io/library/node:26.10-trixie-slim AS build
 WORKDIR /build
 COPY package.json package-lock.json .npmrc ./
 RUN npm ci --ignore-scripts --no-audit --no-fund
@@ -8,7 +9,8 @@ COPY . .
 RUN npm run build
 
 # The same Debian as above, without the npm, Yarn and C headers of Node's own image.
-FROM docker.io/library/debian:bookworm-slim
+# Keep it recent: an nft can crash on a rule set that the host's newer one wrote.
+FROM docker.io/library/debian:trixie-slim
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
       conntrack iproute2 iptables libatomic1 libstdc++6 nftables \

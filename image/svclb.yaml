@@ -31,6 +31,13 @@ rules:
   - apiGroups: ['']
     resources: [events]
     verbs: [create]
+  # With SVCLB_NETWORK_POLICY=off, these two rules can go.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods, namespaces]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -108,7 +115,7 @@ spec:
       containers:
         # No `ports`: they would keep the old and the new pod from sharing the node.
         - name: svclb
-          image: localhost/svclb:0.1.0
+          image: localhost/svclb:0.2.0
           imagePullPolicy: IfNotPresent
           env:
             - name: SVCLB_NODE_NAME

@@ -139,6 +139,20 @@ describe('flags', () => {
   });
 });
 
+test.for(['v1.30.0', 'v1.34.1+k3s1', 'v1.30.2-eks-1552ad0', 'v1.30.0-gke.1167000'])(
+  'Kubernetes %s is accepted',
+  async (version) => {
+    expect(await render({}, { args: ['--kube-version', version] })).toEqual(await render());
+  },
+);
+
+test.for(['v1.29.15', 'v1.29.6+k3s2', 'v1.29.4-eks-036c24b'])(
+  'Kubernetes %s, which drops ipMode, is refused',
+  async (version) => {
+    await expect(render({}, { args: ['--kube-version', version] })).rejects.toThrow(/kubeVersion/);
+  },
+);
+
 test('the image, the placement and the resources reach the pod', async () => {
   const tolerations = [{ key: 'edge', operator: 'Equal', value: 'true', effect: 'NoExecute' }];
   const term = { matchExpressions: [{ key: 'gpu', operator: 'DoesNotExist' }] };

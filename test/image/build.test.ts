@@ -1,6 +1,6 @@
 import { beforeAll, expect, test } from 'vitest';
 import { version } from '../../src/model/version.ts';
-import { buildImage, exportImages, IMAGE, NODE_MAJOR, runInImage } from './images.ts';
+import { buildImage, exportImages, IMAGE, NODE_VERSION, runInImage } from './images.ts';
 
 beforeAll(async () => {
   await buildImage();
@@ -15,9 +15,9 @@ test('the image runs this version, and the manifest asks for it', async () => {
   expect(IMAGE).toBe(`localhost/svclb:${version}`);
 });
 
-test('the image holds the major version of Node that the Dockerfile names', async () => {
+test('the image holds the minor version of Node that the Dockerfile names', async () => {
   const { stdout } = await runInImage('node', '--version');
-  expect(stdout.split('.')[0]).toBe(`v${NODE_MAJOR}`);
+  expect(stdout.split('.', 2).join('.')).toBe(`v${NODE_VERSION}`);
 });
 
 test('the image has conntrack, and iptables for both backends and families', async () => {

@@ -20,8 +20,8 @@ const [NODE_BASE = '', DEBIAN_BASE = ''] = Array.from(
   (match) => match[1],
 );
 const RELEASE = /:([a-z]+)/.exec(DEBIAN_BASE)?.[1] ?? '';
-/** The major version of Node that the Dockerfile names. */
-export const NODE_MAJOR = /:(\d+)/.exec(NODE_BASE)?.[1] ?? '';
+/** The major and minor version of Node that the Dockerfile names. */
+export const NODE_VERSION = /:(\d+\.\d+)-/.exec(NODE_BASE)?.[1] ?? '';
 const PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
 
 /** The name that the manifest asks for. */
@@ -103,9 +103,9 @@ async function makeBases(): Promise<void> {
 }
 
 export async function buildImage(): Promise<void> {
-  if (!process.version.startsWith(`v${NODE_MAJOR}.`)) {
+  if (!process.version.startsWith(`v${NODE_VERSION}.`)) {
     throw new Error(
-      `The image gets the Node that runs the tests, so run them on Node ${NODE_MAJOR}`,
+      `The image gets the Node that runs the tests, so run them on Node ${NODE_VERSION}`,
     );
   }
   requireProgram('buildah', 'apt-get install buildah');

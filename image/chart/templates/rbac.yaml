@@ -1,5 +1,6 @@
 {{- $name := include "svclb.name" . }}
-{{- $leaseNamespace := get (.Values.flags | default dict) "lease-namespace" | default .Release.Namespace }}
+{{- $flags := .Values.flags | default dict }}
+{{- $leaseNamespace := get $flags "lease-namespace" | default .Release.Namespace }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -22,6 +23,15 @@ rules:
   - apiGroups: ['']
     resources: [events]
     verbs: [create]
+  {{- /* YAML reads a bare off as false. */}}
+  {{- if not (has (get $flags "network-policy" | toString) (list "off" "false")) }}
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: ['']
+    resources: [pods, namespaces]
+    verbs: [list, watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
