@@ -108,6 +108,12 @@ export const METRICS: MetricSpec[] = [
     ...perPortOf('TCP', (port) => port.open),
   },
   {
+    name: 'svclb_connection_evictions_total',
+    type: 'counter',
+    help: 'TCP connections reset to make room at a limit.',
+    ...perPortOf('TCP', (port) => port.evictions),
+  },
+  {
     name: 'svclb_udp_flows_total',
     type: 'counter',
     help: 'UDP flows started.',

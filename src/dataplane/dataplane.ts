@@ -15,6 +15,7 @@ import { withDeadline } from '../timing/deadline.ts';
 import type { Core } from './cores/core.ts';
 import type { OpenTunnel } from './cores/streams/leg.ts';
 import { Listeners } from './listeners/listeners.ts';
+import { AddressSet } from './policy/address-set.ts';
 import { Admission } from './policy/admission.ts';
 import { Balancer } from './policy/balancer.ts';
 import { Budget } from './policy/budget.ts';
@@ -28,7 +29,6 @@ import { rateLimitedLog } from './rate-limited-log.ts';
 import { restoreState } from './restore.ts';
 import { type SavedState, Saver } from './saved.ts';
 import { Sweeper } from './sweeper.ts';
-import { probeReturnPath } from './tcp/return-path-probe.ts';
 import { TcpRelay } from './tcp/tcp-relay.ts';
 import { type PlanChange, PlanDiffer } from './thread/plan-change.ts';
 import { TUNING, type Tuning } from './tuning.ts';
@@ -94,14 +94,10 @@ export class DataPlane implements Relay {
     const balancer = new Balancer((key) => this.#listeners.isOwnListener(key), tuning);
     const scheduler = new Scheduler(core.afterPoll);
     this.#services = new Services(scheduler);
-    const admission = new Admission(this.#services, budget, balancer, log);
+    const admission = new Admission(budget, balancer, log);
     const portPressure = new PortPressure({ ephemeralPorts, reusesTimeWait }, log);
-    const dialFailures = new DialFailures(tuning);
-    const clientAddresses = new ClientAddresses(
-      missingForTransparency(core),
-      (client, backend) => probeReturnPath(core, client, backend, tuning.replyTimeoutMs),
-      tuning,
-    );
+    const dialFailures = new DialFailures(balancer, tuning);
+    const clientAddresses = new ClientAddresses(missingForTransparency(core), tuning);
     const policy = {
       admission,
       balancer,
@@ -131,7 +127,6 @@ export class DataPlane implements Relay {
       this.#tcp.sweep(now);
       admission.flows.expire(now);
       balancer.expire(now);
-      clientAddresses.sweep(now);
       this.#services.prune();
       this.#sweeper.noteDelay(now, scheduler.takeLongestWaitMs());
     });
@@ -218,7 +213,12 @@ export class DataPlane implements Relay {
 
   /** Learns for which IP families the firewall's return rules are in place. */
   async routeReplies(families: Family[]): Promise<TransparentSockets> {
-    return this.#policy.clientAddresses.setRoutedFamilies(families, performance.now());
+    const { admission, clientAddresses } = this.#policy;
+    const hasNewRules = families.some((family) => !clientAddresses.isRouted(family));
+    const sockets = clientAddresses.setRoutedFamilies(families, performance.now());
+    // A steady sender's flow would otherwise keep the node's address for good.
+    if (hasNewRules) admission.flows.removeWhere((flow) => flow.couldNowBeTransparent);
+    return sockets;
   }
 
   /** Stops listening and waits for the TCP connections to end. Those that outlast it get RST. */
@@ -242,7 +242,13 @@ export class DataPlane implements Relay {
     this.#listeners.closeAll();
   }
 
-  #applyChange({ changed, removed, ...hostState }: PlanChange): Promise<BindFailures> {
+  #applyChange({
+    changed,
+    removed,
+    subnets = [],
+    ...hostState
+  }: PlanChange): Promise<BindFailures> {
+    this.#policy.admission.onLink = new AddressSet(subnets);
     // A removed Service is kept with no pools, so that its open connections keep their counters.
     const emptied = removed
       .flatMap((id) => this.#services.get(id) ?? [])

@@ -39,7 +39,7 @@ export interface SavedDialling {
   client: number;
   /** The `socketKey` of the listener. A retry chooses from that listener's backends. */
   listener: string;
-  /** The client's address. Present only if the Service needs it. */
+  /** The client's address. Version 0.1.0 gives it only if the Service needs it. */
   remote?: SocketAddress;
   /** The PROXY header in base64, or empty. */
   header: string;

@@ -60,21 +60,8 @@ export const TUNING = {
   recentFailureMs: 60_000,
   /** How long a datagram's ICMP error may take to come. Linux gives up on ARP after 3 s. */
   icmpWaitMs: 5000,
-  /**
-   * How long a transparent socket waits for a pod on this node to answer before the return path is
-   * probed. The probe then waits as long again. See policy/client-addresses.ts.
-   */
-  replyTimeoutMs: 150,
-  /** How long a client waits for its turn at a probe before replies to other clients decide. */
-  probeQueueMs: 2000,
-  /** How often the return path is probed again for clients whose replies were lost. */
-  reprobeMs: 5000,
-  /** How long such a client is remembered after its last connection or flow. */
-  lostClientMs: 30_000,
-  /** How long a UDP client's return path counts as working after a reply or a probe showed it. */
-  verifiedForMs: 30_000,
-  /** Replaces `replyTimeoutMs` for that client's new flows during that time. */
-  verifiedReplyTimeoutMs: 1000,
+  /** How long an answer to one client shows that a pod works, though dials from another fail. */
+  answeredLatelyMs: 10_000,
   /** How long the return rules stay after the last transparent socket closed, for its FIN's ACK. */
   returnRulesGraceMs: 5000,
   /** Added to the connect timeout for a tunnel, which crosses the API server and a kubelet. */

@@ -1,4 +1,4 @@
-import { type Family, isLinkLocal, isLoopback, isUnicast, type SocketAddress } from './address.ts';
+import { type Family, isLinkLocal, isLoopback, isUnicast } from './address.ts';
 import { type Cidr, inRanges } from './cidr.ts';
 
 /** Whose address a pod sees: the node's, or the client's, from which svclb then dials. */
@@ -13,7 +13,7 @@ export interface Preservation {
 }
 
 /** Why a backend was dialled from the node's address although the Service asks for `preserve`. */
-export const HIDDEN_REASONS = ['client', 'backend', 'unavailable', 'no_reply'] as const;
+export const HIDDEN_REASONS = ['client', 'backend', 'unavailable'] as const;
 export type HiddenReason = (typeof HIDDEN_REASONS)[number];
 
 /** Whether a pod's reply to this address could never reach a socket of ours. */
@@ -26,20 +26,10 @@ export function isExemptClient(exemptClients: readonly Cidr[], client: string): 
   );
 }
 
-/** A pod that answers this host, but whose replies to a client's address do not come back. */
-export interface LostReplies {
-  /** `namespace/name`. */
-  service: string;
-  backend: SocketAddress;
-  /** Sorted. Absent once every client is taken to be affected. */
-  clients?: string[];
-}
-
 /** The state of the sockets that use IP_TRANSPARENT to dial from a client's address. */
 export interface TransparentSockets {
   /** Why none can be made: the splice core is not running, or a capability is missing. */
   lacks?: 'core' | 'capability';
   /** The families of those that are open, or have only just closed. */
   inUse: Family[];
-  lost: LostReplies[];
 }

@@ -21,7 +21,7 @@ export interface SharedBackend extends Omit<Backend, 'port'> {
 export interface Backends {
   /** For new connections and flows. With none, the listeners are closed. */
   backends: SharedBackend[];
-  /** UDP: backends that take no new flow but keep those that they have. */
+  /** Backends that take no new client but keep those that they have. */
   drainingBackends: SharedBackend[];
   targetPorts: number[];
   /**
@@ -82,6 +82,8 @@ export interface RelayPlan {
   heldOff?: string[];
   /** For the listeners that are closed or held off. Absent if /proc/net has not been read. */
   foreignSockets?: ForeignSockets;
+  /** The CIDRs of this host's own links. There each IPv6 address counts as a client of its own. */
+  subnets?: string[];
 }
 
 export type BindFailure =
@@ -141,8 +143,9 @@ export interface PortStats {
   bytesFromClients: number;
   bytesToClients: number;
   refusals: Record<RefusalReason, number>;
-  /** UDP: flows evicted from a full table, and datagrams lost to a full queue or a send error. */
+  /** Connections or flows that were ended to make room at a limit. */
   evictions: number;
+  /** UDP: datagrams lost to a full queue or a send error. */
   drops: number;
   dialFailures: number;
   /** Clients whose address the pod did not see. Absent unless the Service asks to preserve it. */
@@ -164,6 +167,8 @@ export interface FailingPort extends Pick<
   backend: Backend;
   /** A code such as `ECONNREFUSED` or `ETIMEDOUT`. Through a tunnel, its error's message. */
   cause: string;
+  /** Set if the dial was from a client's address. */
+  isTransparent?: true;
 }
 
 export type CoreName = 'splice' | 'zero-copy' | 'streams';

@@ -101,7 +101,10 @@ export async function startInstance(parts: InstanceParts): Promise<Instance> {
       onError,
     });
   const withPreservationFailures = (plan: Plan): Plan => returnRoutes?.withFailures(plan) ?? plan;
-  const dials = new DialWatch(relay, publishAndLog);
+  const dials = new DialWatch(relay, () => {
+    if (dials.failing.some(({ isTransparent }) => isTransparent)) returnRoutes?.checkNow();
+    publishAndLog();
+  });
   const hostPorts =
     publisher && firewall && options.nodeName !== undefined
       ? new HostPortWatch(publishAndLog)
@@ -128,7 +131,6 @@ export async function startInstance(parts: InstanceParts): Promise<Instance> {
   function onApplied({ snapshot, plan, bindFailures }: Applied): void {
     void siblings.announce();
     firewall?.apply(hooksOf(plan, bindFailures));
-    returnRoutes?.apply(plan);
     staleFlows?.apply(proxiedUdpRoutes(plan, snapshot, bindFailures));
     publishAndLog();
   }
@@ -141,6 +143,7 @@ export async function startInstance(parts: InstanceParts): Promise<Instance> {
     source,
     relay,
     siblings,
+    requestReturnRules: (plan) => returnRoutes?.request(plan),
     onApplied,
     onHeldBack,
     onError,
@@ -163,7 +166,6 @@ export async function startInstance(parts: InstanceParts): Promise<Instance> {
   const isReady = (): boolean =>
     reconciler.applied !== undefined &&
     !reconciler.applied.snapshot.stale &&
-    returnRoutes?.hasTried !== false &&
     state.kind === 'running';
   // Both ends of a hand-over: from now on it accepts a predecessor's sockets, and `stop` gives ours.
   const rendezvous =
@@ -191,8 +193,9 @@ export async function startInstance(parts: InstanceParts): Promise<Instance> {
     ]);
     // The hooks stay through the drain, so that a new client is refused and not left waiting.
     await siblings.refresh();
-    const remove = reconciler.applied !== undefined && !siblings.hasServingSibling;
-    await Promise.all([firewall?.stop({ remove }), returnRoutes?.stop({ remove, deadline })]);
+    const isLast = !siblings.hasServingSibling;
+    const remove = isLast && reconciler.applied !== undefined;
+    await Promise.all([firewall?.stop({ remove }), returnRoutes?.stop({ isLast, deadline })]);
     clearInterval(poll);
     siblings.close();
     await relay.destroy();

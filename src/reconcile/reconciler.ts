@@ -40,6 +40,8 @@ export interface ReconcilerParts {
   source: Source;
   relay: Relay;
   siblings: SiblingWatch;
+  /** See `ReturnRoutes.request`. */
+  requestReturnRules?: (plan: Plan) => Promise<void> | undefined;
   /** Called whenever the plan or what is bound has changed. */
   onApplied: (applied: Applied) => void;
   /** Called whenever `heldBack` has a new value. */
@@ -146,16 +148,30 @@ export class Reconciler {
    * EADDRINUSE starts a hold-off of minutes, unless a sibling has the port. So after one, ask the
    * siblings again, and apply once more if their answer has changed.
    */
-  async #apply(services: RelayedService[]): Promise<BindFailures> {
+  async #apply({ services, host }: DesiredState): Promise<BindFailures> {
     const { relay, siblings } = this.#parts;
     const { foreignSockets } = this.#host;
+    const subnets = host.addresses.map(({ subnet }) => subnet);
     const known = this.#siblingPorts();
-    const bindFailures = await relay.apply({ services, foreignSockets, ...known });
+    const bindFailures = await relay.apply({ services, foreignSockets, subnets, ...known });
     if (!hasFailure(bindFailures, 'busy')) return bindFailures;
     await siblings.refresh();
     const latest = this.#siblingPorts();
     if (this.#stopped || isDeepStrictEqual(known, latest)) return bindFailures;
-    return relay.apply({ services, foreignSockets, ...latest });
+    return relay.apply({ services, foreignSockets, subnets, ...latest });
+  }
+
+  /**
+   * A client that came before the return rules would be dialled from the node's address, and its
+   * flow would keep that. At start, the Services that need no rules are served meanwhile.
+   */
+  async #awaitReturnRules(desired: DesiredState): Promise<void> {
+    const tried = this.#parts.requestReturnRules?.(desired.plan);
+    if (tried && this.#applied === undefined) {
+      const services = desired.services.filter(({ preservation }) => !preservation);
+      await this.#apply({ ...desired, services });
+    }
+    await tried;
   }
 
   /**
@@ -189,7 +205,9 @@ export class Reconciler {
     // A probe that has changed the reachable nodes has also woken the loop.
     if (this.#stopped || this.#host.facts.reachable !== desired.host.reachable) return Infinity;
 
-    const bindFailures = await this.#apply(desired.services);
+    await this.#awaitReturnRules(desired);
+    if (this.#stopped) return Infinity;
+    const bindFailures = await this.#apply(desired);
     if (this.#stopped) return Infinity;
     // Replanning at once means that no hook, status or report shows the failed attempt.
     if (this.#needsReplan(plan, bindFailures)) return this.#reconcile();

@@ -15,7 +15,7 @@ import type { Plan, ServicePlan } from '../plan/types.ts';
 
 const POLL_INTERVAL_MS = 1000;
 const EXIT_POLL_INTERVAL_MS = 200;
-const NO_FAILURES: PreservationFailures = { lacks: undefined, lost: [], ruleErrors: {} };
+const NO_FAILURES: PreservationFailures = { lacks: undefined, ruleErrors: {} };
 
 export interface ReturnRoutesParts extends Pick<
   FirewallSettings,
@@ -42,9 +42,15 @@ export class ReturnRoutes {
   /** The families whose rules we, or a sibling, may have installed. */
   readonly #maybeInstalled = new Set<Family>();
   #requested: Set<Family> | undefined;
+  /**
+   * The requested families whose rules have gone in. A later check that fails takes none out, or
+   * a busy iptables lock would be enough to dial clients from the node's address.
+   */
+  #routed: Family[] = [];
   #failures = NO_FAILURES;
   #plansWithFailures = new WeakMap<ServicePlan, ServicePlan>();
-  #hasTried = false;
+  /** Called once the rules of every requested family have gone in or failed. */
+  #onTried: (() => void) | undefined;
 
   constructor(parts: ReturnRoutesParts) {
     const wake = (): void => this.#loop.wake();
@@ -56,17 +62,22 @@ export class ReturnRoutes {
     );
   }
 
-  /** False until the first plan's rules have gone in or failed. A successor is not ready before. */
-  get hasTried(): boolean {
-    return this.#hasTried;
+  /**
+   * Asks for the plan's rules. If it needs new ones, the result is a promise that resolves once
+   * they have gone in or failed, and the data plane knows. Wait for it before the next call.
+   */
+  request(plan: Plan): Promise<void> | undefined {
+    const requested = preservedFamilies(plan);
+    if (isDeepStrictEqual(requested, this.#requested)) return undefined;
+    const needsMore = [...requested].some((family) => !this.#requested?.has(family));
+    this.#requested = requested;
+    this.#loop.wake();
+    return needsMore ? new Promise((resolve) => (this.#onTried = resolve)) : undefined;
   }
 
-  apply(plan: Plan): void {
-    const requested = preservedFamilies(plan);
-    if (isDeepStrictEqual(requested, this.#requested)) return;
-    this.#requested = requested;
-    this.#hasTried ||= requested.size === 0;
-    this.#loop.wake();
+  /** Looks for flushed rules now, and not at the next periodic check. */
+  checkNow(): void {
+    for (const family of this.#maybeInstalled) this.#rules.of(family).checkNow();
   }
 
   /** Adds to a plan the current reasons why clients' addresses cannot be preserved. */
@@ -77,8 +88,10 @@ export class ReturnRoutes {
   }
 
   /** Before it removes the rules, waits until `deadline` for closed sockets to finish sending. */
-  async stop({ remove, deadline }: { remove: boolean; deadline: number }): Promise<void> {
+  async stop({ isLast, deadline }: { isLast: boolean; deadline: number }): Promise<void> {
+    const remove = isLast && this.#requested !== undefined;
     this.#loop.stop();
+    this.#onTried?.();
     for (const family of remove ? this.#maybeInstalled : []) {
       // A sibling that is still draining removes the rules when it ends.
       if (this.#parts.hasSibling() && (await hasTransparentSocket(family, 'open'))) {
@@ -92,13 +105,17 @@ export class ReturnRoutes {
   }
 
   async #step(): Promise<number> {
-    const { relay, markBit, hasSibling } = this.#parts;
+    const { relay, markBit, hasSibling, isSuperseded } = this.#parts;
     const requested = [...(this.#requested ?? [])];
+    const onTried = this.#onTried;
     // Read first: a predecessor that has gone has already handed over all its sockets.
     const mayRemove = !hasSibling();
-    const routed = requested.filter((family) => this.#rules.of(family).isInPlace);
+    const routed = requested.filter(
+      (family) => this.#routed.includes(family) || this.#rules.of(family).isInPlace,
+    );
+    this.#routed = routed;
     // After this call the data plane opens no transparent socket of any other family.
-    const { lacks, inUse, lost } = await relay.routeReplies(routed);
+    const { lacks, inUse } = await relay.routeReplies(routed);
     const needed = [...(lacks ? [] : requested), ...inUse];
     for (const family of FAMILIES) {
       if (needed.includes(family) || !mayRemove) this.#maybeInstalled.add(family);
@@ -106,9 +123,12 @@ export class ReturnRoutes {
       else if (mayRemove) await this.#removeWhenUnused(family);
     }
     const ruleErrors = this.#rules.errors();
-    this.#hasTried ||= requested.every((it) => lacks ?? ruleErrors[it] ?? routed.includes(it));
+    for (const family of routed) delete ruleErrors[family];
+    const isTried = (family: Family): boolean => routed.includes(family) || family in ruleErrors;
+    // Once a successor owns the rules, we would wait for ever.
+    if (lacks || isSuperseded() || requested.every(isTried)) onTried?.();
     this.#recordFailures(
-      needed.length + requested.length > 0 ? { lacks, lost, ruleErrors } : NO_FAILURES,
+      needed.length + requested.length > 0 ? { lacks, ruleErrors } : NO_FAILURES,
     );
     return this.#maybeInstalled.size > 0 ? POLL_INTERVAL_MS : Infinity;
   }
@@ -122,10 +142,6 @@ export class ReturnRoutes {
 
   #recordFailures(failures: PreservationFailures): void {
     if (isDeepStrictEqual(failures, this.#failures)) return;
-    // Somebody may have flushed the rules.
-    if (failures.lost.length > this.#failures.lost.length) {
-      for (const family of FAMILIES) this.#rules.of(family).checkNow();
-    }
     this.#failures = isDeepStrictEqual(failures, NO_FAILURES) ? NO_FAILURES : failures;
     this.#plansWithFailures = new WeakMap();
     this.#parts.onChange();

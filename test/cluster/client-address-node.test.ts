@@ -52,9 +52,7 @@ describe.runIf(CAN_PRESERVE).concurrent('with the splice core', () => {
     const linkLocal = await askBoth(at(node.ipv4, 80), { on: client, from: '169.254.7.7' });
     expect(linkLocal).toEqual([BRIDGE.ipv4, BRIDGE.ipv4]);
     expect(await seenAs(routed, node, 80)).toEqual(addressesOf(routed));
-    expect([await hiddenCount(svclb, 'client'), await hiddenCount(svclb, 'no_reply')]).toEqual([
-      18, 0,
-    ]);
+    expect(await hiddenCount(svclb, 'client')).toBe(18);
   });
 
   test('a routed pod that is its own client gets a plain dial', async ({ expect }) => {
@@ -217,12 +215,9 @@ describe.runIf(CAN_PRESERVE).concurrent('with the splice core', () => {
     expect(await returnRules(node), "only IPv4's").toHaveLength(3);
   });
 
-  test('an answered flow keeps its socket through silence after an update, where probes tell nothing', async ({
-    expect,
-  }) => {
+  test('an answered flow keeps its socket through silence after an update', async ({ expect }) => {
     const { lan, network, node, client, start } = await createLab();
     const [pod, other] = await Promise.all([network.addPod('bridge'), lan.addHost(21)]);
-    await pod.exec('iptables -w -A INPUT -p tcp -j DROP'.split(' '));
     const server = await pod.bindUdp(at(pod.ipv4, 8080));
     onCleanup(() => server.close());
     server.on('message', (data, { address, port }) => {
@@ -237,7 +232,7 @@ describe.runIf(CAN_PRESERVE).concurrent('with the splice core', () => {
     await start(preserving('a', 80, [pod]), flags);
     await svclb.stop();
     expect(await askUdp(target, { on: other })).toContain(other.ipv4);
-    // Each waits 2 s, which is the silence that prompts a probe.
+    // Each waits 2 s, which is the silence after which a flow's source is checked.
     for (let round = 0; round < 3; round++) expect(await flow.ask('ignored')).toBe('timeout');
     expect(await flow.ask()).toBe(before);
   });

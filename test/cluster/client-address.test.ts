@@ -185,12 +185,14 @@ describe.runIf(CAN_PRESERVE).each(['iptables', 'nftables'] as const)('beside %s 
   test('lost replies raise an Event', async () => {
     await pods.routed.ip('route add blackhole 192.0.2.20');
     await cluster.api.create(preserving('lossy', 8003, [pods.routed]));
-    await expect.poll(() => askTcp(at(node.ipv4, 8003), { on: client })).toBe('169.254.1.1');
+    await expect
+      .poll(() => askTcp(at(node.ipv4, 8003), { on: client, timeoutMs: 20_000 }))
+      .toBe('reset');
     const events = async () =>
       (await cluster.api.list('Event'))
         .filter((event) => event.involvedObject.name === 'lossy')
         .map(({ reason }) => reason);
-    await expect.poll(events).toContain('ClientAddressHidden');
+    await expect.poll(events).toContain('DialsFailing');
   });
 
   test('a restart from the saved snapshot keeps it, and a clean exit leaves no rule', async () => {

@@ -5,10 +5,10 @@ import { askTcp, askUdp, freePorts, openTcp, openUdp, startBackend } from '../su
 import { CORES, local, type PlaneOptions, relayed, startPlane, tcp, udp } from './harness.ts';
 
 /** Opens connections until one is reset. */
-async function fill(port: number) {
+async function fill(port: number, from?: string) {
   const clients = [];
   for (;;) {
-    const client = await openTcp(port).catch(() => undefined);
+    const client = await openTcp(port, { from }).catch(() => undefined);
     if ((await client?.ask()) !== 'ping') return clients;
     clients.push(client!);
   }
@@ -39,16 +39,72 @@ describe.each(CORES)('the $name core', (core) => {
     await expect.poll(() => askTcp(a)).toBe('ping');
   });
 
-  test('the only TCP Service may use the whole limit', async () => {
-    const { plane, a, backend } = await startTwo({ settings: { maxConnections: 20 } });
-    await plane.serve(relayed('a', [tcp(a, [backend])]));
+  test('below the limit, one address of one Service may take it all', async () => {
+    const { plane, a } = await startTwo({ settings: { maxConnections: 20 } });
     expect(await fill(a)).toHaveLength(20);
-    expect((await plane.counters()).refusals.process_limit).toBe(1);
+    expect(await plane.counters()).toMatchObject({ evictions: 0, refusals: { process_limit: 1 } });
   });
 
-  test('a Service among others gets most of the limit, and leaves them some', async () => {
-    const { a, b } = await startTwo({ settings: { maxConnections: 40 } });
-    expect([(await fill(a)).length, (await fill(b)).length]).toEqual([35, 4]);
+  test.each([
+    ['--max-connections', { settings: { maxConnections: 30 } }, {}],
+    ['svclb/max-connections', {}, { maxConnections: 30 }],
+  ])('at %s, an address gives way until it holds under twice as many', async (_, options, more) => {
+    const { plane, a } = await startTwo(options, more);
+    const [busy, idlest] = await fill(a, '127.0.0.2');
+    await busy!.ask();
+    expect(await fill(a, '127.0.0.3')).toHaveLength(10);
+    expect([await idlest!.ended, await busy!.ask()]).toEqual(['reset', 'ping']);
+    expect(await fill(a, '127.0.0.2')).toHaveLength(0);
+    expect(await plane.counters()).toMatchObject({ open: 30, evictions: 10 });
+    expect(plane.log.lines).toContainEqual(
+      expect.objectContaining({ fields: { service: 'default/a', port: a, client: '127.0.0.2' } }),
+    );
+  });
+
+  test('a Service gives way to one that holds few, though no address of its holds many', async () => {
+    const { plane, a, b } = await startTwo({ settings: { maxConnections: 12 } });
+    for (let host = 1; host <= 12; host++)
+      await (await openTcp(a, { from: `127.0.1.${host}` })).ask();
+    expect(await fill(a, '127.0.0.2')).toHaveLength(0);
+    expect(await fill(b)).toHaveLength(4);
+    expect(await plane.counters()).toMatchObject({ open: 8, evictions: 4 });
+  });
+
+  test('an address that fills six Services keeps nobody from them, or from a seventh', async () => {
+    const [ports, backend] = [await freePorts(7), await startBackend()];
+    const plane = startPlane({ core, settings: { maxConnections: 30 } });
+    await plane.serve(...ports.map((port) => relayed(`${port}`, [tcp(port, [backend])])));
+    for (const port of ports.slice(0, 6)) await fill(port, '127.0.0.2');
+    for (const port of ports) expect(await (await openTcp(port)).ask()).toBe('ping');
+    expect(await plane.open()).toBe(30);
+  });
+
+  test('svclb/max-connections-per-client caps each address below any limit', async () => {
+    const { plane, a } = await startTwo({}, { maxConnectionsPerClient: 3 });
+    expect([(await fill(a)).length, (await fill(a, '127.0.0.2')).length]).toEqual([3, 3]);
+    expect(await plane.counters()).toMatchObject({ evictions: 0, refusals: { client_limit: 2 } });
+  });
+
+  test("an address that floods a Service with flows replaces its own, and nobody else's", async () => {
+    const { a, backend } = await startTwo({ settings: { maxUdpFlows: 5 } });
+    const flood = async () => {
+      for (let count = 0; count < 10; count++)
+        await (await openUdp(a, { from: '127.0.0.2' })).ask();
+    };
+    await flood();
+    const quiet = await openUdp(a);
+    expect(await quiet.ask()).toBe('ping');
+    const { port } = backend.datagrams.at(-1)!;
+    await flood();
+    await quiet.ask();
+    expect(backend.datagrams.at(-1)!.port).toBe(port);
+  });
+
+  test('a table full of addresses with one flow each still lets a new one in', async () => {
+    const { plane, a } = await startTwo({ settings: { maxUdpFlows: 5 } });
+    for (let host = 1; host <= 8; host++)
+      expect(await askUdp(a, { from: `127.0.1.${host}` })).toBe('ping');
+    expect(await plane.open()).toBe(5);
   });
 
   test('a full flow table evicts from the Service with the most flows', async () => {
@@ -72,9 +128,8 @@ describe.each(CORES)('the $name core', (core) => {
     expect(await plane.stats()).toMatchObject({ maxConnections: 28, maxUdpFlows: 32 });
     const connections = await fill(a);
     for (let count = 0; count < 40; count++) expect(await (await openUdp(b)).ask()).toBe('ping');
-    // Of the 64 descriptors, the last two are kept for a Service that has none.
-    expect((await plane.open()) + connections.length).toBe(62);
-    expect(plane.log.messages('warn').at(-1)).toContain('its full share of the descriptors');
+    // Of the 64 descriptors, the last four are kept for new listeners.
+    expect((await plane.open()) + connections.length).toBe(60);
     for (const client of connections) client.close();
     await expect.poll(async () => (await plane.counters()).open).toBe(0);
     for (let count = 0; count < 40; count++) expect(await (await openUdp(b)).ask()).toBe('ping');
@@ -118,7 +173,7 @@ test('whatever comes first, and whatever the flags allow, the descriptors are ne
       const budget = new Budget(flags, { descriptors: limit, ephemeralPorts: 28_000 });
       const admits = {
         listeners: () => budget.hasRoomForListener(),
-        connections: () => budget.hasRoomForConnection(budget, false),
+        connections: () => budget.hasRoomForConnection(),
         flows: () => budget.hasRoomForFlow(),
       };
       for (const [kind, count] of bursts) {

@@ -41,12 +41,13 @@ test('past --max-connections the excess is reset and counted, and service return
   await expect.poll(() => askTcp(port)).toBe('a');
 });
 
-test('a Service that takes all it can leaves room for another, and the limit holds', async () => {
+test('a Service that takes all it can gives way to another, and the limit holds', async () => {
   const { svclb, portA, portB } = await serveTwo(['--max-connections', '40']);
   const greedy = outcomesOf(await inTurn(60, () => hold(portA)));
   expect(Object.keys(greedy)).toEqual(['a', 'reset']);
-  expect(greedy.a).toBeGreaterThanOrEqual(20);
+  expect(greedy.a).toBe(40);
   expect((await hold(portB)).outcome).toBe('b');
+  expect(await svclb.metric('svclb_connection_evictions_total', { service: 'a' })).toBe(1);
 
   await inTurn(60, () => hold(portB));
   expect(await svclb.metric('svclb_open_connections')).toBeLessThanOrEqual(40);

@@ -20,15 +20,17 @@ const [ELSEWHERE, HERE, HOST_NETWORK] = [
 const web = (endpoints: object[], more = {}, options = {}) =>
   planned([service('web', { ...PRESERVE, ...more }), slice('web', endpoints)], { host, options });
 
-test('pods on this node come first, and the others stay as a reserve', () => {
+test('only the pods on this node take new clients, and the others keep those that they have', () => {
   const view = web([ELSEWHERE, HERE, HOST_NETWORK]);
-  expect(view.backendsAt('web', '192.0.2.10')).toEqual(['10.42.1.5', '10.42.0.5', '192.0.2.10']);
+  expect(view.backendsAt('web', '192.0.2.10')).toEqual(['10.42.1.5']);
+  const [{ drainingBackends }] = relayedServices(view.plan)[0].pools;
+  expect(drainingBackends.map(({ address }) => address)).toEqual(['10.42.0.5', '192.0.2.10']);
   expect(relayedServices(view.plan)[0].preservation.pods).toEqual(['10.42.1.5']);
   expect(view.codes('web')).toEqual([]);
   expect(preservedFamilies(view.plan)).toEqual(new Set(['IPv4']));
 });
 
-test('a Service that does not ask needs no rules, and keeps its order', () => {
+test('a Service that does not ask needs no rules, and uses every pod', () => {
   const view = web([ELSEWHERE, HERE], { annotations: {} });
   expect(view.backendsAt('web', '192.0.2.10')).toEqual(['10.42.0.5', '10.42.1.5']);
   expect(preservedFamilies(view.plan)).toEqual(new Set());
@@ -72,18 +74,12 @@ test.each([
   expect(checkSource(report, '203.0.113.9').podSees).toBe('node');
 });
 
-const backend = { address: HERE.address, port: 8080 };
-
 test.each([
   [{ lacks: 'capability' }, 'lacks the capability', 'node'],
   [{ ruleErrors: { IPv4: 'ip is not installed' } }, 'ip is not installed', 'node'],
   [{ ruleErrors: { IPv6: 'ip6tables is not installed' } }, /^$/, 'client'],
-  [{ lost: [{ service: 'default/web', backend }] }, "each client's", 'node'],
-  [{ lost: [{ service: 'default/web', backend, clients: ['203.0.113.9'] }] }, '113.9', 'node'],
-  [{ lost: [{ service: 'default/web', backend, clients: ['203.0.113.8'] }] }, '113.8', 'client'],
 ])('a running instance adds what it has found: %j', (setbacks, cause, podSees) => {
   const plan = withPreservationFailures(web([HERE]).plan, {
-    lost: [],
     ruleErrors: {},
     ...setbacks,
   });

@@ -153,7 +153,9 @@ describe.runIf(process.platform === 'linux')('beside a predecessor', () => {
       const { relay, apply } = startReconciler({ ...options, stateDir: ours });
       const applying = vi.spyOn(relay, 'apply');
       await apply([]);
-      expect(applying.mock.calls).toEqual([[{ services: [], boundBySibling: [], heldOff }]]);
+      expect(applying.mock.calls).toEqual([
+        [{ services: [], subnets: expect.any(Array), boundBySibling: [], heldOff }],
+      ]);
     },
   );
 });

@@ -19,16 +19,16 @@ export interface Core extends TcpCore, UdpCore {
 }
 
 /**
- * Makes sockets whose source address is `client`, which must be of the backend's IP family. The
- * kernel picks the source port.
+ * Makes sockets whose source address is `client`, which must be of the backend's IP family. They
+ * have the client's port too where it is free, and otherwise one that the kernel picks.
  */
 interface TransparentCore {
   /** Whether this process has CAP_NET_ADMIN or CAP_NET_RAW. */
   isPermitted(): boolean;
   /** As `TcpCore.dial`. */
-  dial(client: string, backend: SocketAddress, owner: LegOwner): Leg;
+  dial(client: SocketAddress, backend: SocketAddress, owner: LegOwner): Leg;
   /** Makes a connected UDP socket, or throws. */
-  openFlow(client: string, backend: SocketAddress, owner: DatagramOwner): FlowSocket;
+  openFlow(client: SocketAddress, backend: SocketAddress, owner: DatagramOwner): FlowSocket;
 }
 
 /**

@@ -1,12 +1,14 @@
-import type { SocketAddress } from '../../model/address.ts';
+import { familyOf, isLinkLocal, type SocketAddress, toGroups } from '../../model/address.ts';
 import type { Logger, LogLevel } from '../../model/log.ts';
 import type { RefusalReason } from '../../model/relay.ts';
+import { AddressSet } from './address-set.ts';
 import type { Balancer } from './balancer.ts';
 import type { Budget } from './budget.ts';
 import { IdleTable } from './idle-table.ts';
 import type { LiveBackend, LivePool } from './pool.ts';
-import type { LivePort, Services } from './services.ts';
+import type { LivePort } from './services.ts';
 import { Ticket } from './ticket.ts';
+import type { ClientUsage } from './usage.ts';
 
 /** A refusal by source range or policy is what the operator asked for. The others may need attention. */
 const REFUSAL_LOG_LINES: Record<RefusalReason, [LogLevel, string]> = {
@@ -21,30 +23,38 @@ const REFUSAL_LOG_LINES: Record<RefusalReason, [LogLevel, string]> = {
   ],
 };
 
+const EVICTION_LOG_LINES = {
+  TCP: 'at a limit of connections; reset the longest idle one of a client that holds many',
+  UDP: 'the UDP flow table is full; ended an idle flow',
+};
+
 /** What the flow table needs of a UDP flow. */
 export interface TrackedFlow {
   readonly ticket: Ticket;
   readonly localAddress: SocketAddress | undefined;
+  /** Whether it began without the return rules that it needed, and they are in place now. */
+  readonly couldNowBeTransparent: boolean;
   /** Closes its socket. The table calls this when it removes the flow. */
   close(): void;
 }
 
 /**
  * Decides whether a new client gets a connection or a flow, and returns a `Ticket` or the reason
- * for refusing. It also owns the UDP flow table, from which it evicts to make room.
+ * for refusing. At a limit it evicts to make room, by the rule in usage.ts. It also owns the UDP
+ * flow table.
  */
 export class Admission {
   readonly flows = new IdleTable<TrackedFlow>((flow) => {
     flow.close();
     flow.ticket.release();
   });
-  readonly #services: Services;
+  /** The subnets of this host's own links. */
+  onLink = new AddressSet([]);
   readonly #budget: Budget;
   readonly #balancer: Balancer;
   readonly #log: Logger;
 
-  constructor(services: Services, budget: Budget, balancer: Balancer, log: Logger) {
-    this.#services = services;
+  constructor(budget: Budget, balancer: Balancer, log: Logger) {
     this.#budget = budget;
     this.#balancer = balancer;
     this.#log = log;
@@ -55,11 +65,17 @@ export class Admission {
     const { service } = port;
     if (!service.allowsSource(client)) return 'source_range';
     if (pool.denies(client)) return 'network_policy';
-    if (service.connections >= (service.spec.maxConnections ?? Infinity)) return 'service_limit';
-    const isContended = this.#services.hasSeveralTcpServices;
-    if (!this.#budget.hasRoomForConnection(service, isContended)) return 'process_limit';
+    const key = this.#keyOf(client);
+    const { count } = port.usage.of(key);
+    const { maxConnections = Infinity, maxConnectionsPerClient = Infinity } = service.spec;
+    if (count >= maxConnectionsPerClient) return 'client_limit';
+    if (port.usage.count >= maxConnections) {
+      if (!this.#evict(port.usage.clientToEvict(count)?.oldest)) return 'service_limit';
+    } else if (!this.#budget.hasRoomForConnection()) {
+      if (!this.#evict(port.usage.anyClientToEvict(count)?.oldest)) return 'process_limit';
+    }
     port.stats.total++;
-    return new Ticket(port, this.#budget);
+    return this.#issue(port, client, key);
   }
 
   /** The backend is chosen first, so that no flow is evicted for a client that has no backend. */
@@ -73,54 +89,73 @@ export class Admission {
     if (pool.denies(client)) return 'network_policy';
     const backend = this.#balancer.choose(pool, client, now);
     if (backend === undefined) return 'no_backend';
-    if (!this.#makeRoomForFlow(port)) return 'process_limit';
+    const key = this.#keyOf(client);
+    if (
+      !this.#budget.hasRoomForFlow() &&
+      !this.#evict(this.#flowToEvict(port, port.usage.of(key)))
+    ) {
+      return 'process_limit';
+    }
     port.stats.total++;
-    const ticket = new Ticket(port, this.#budget);
+    const ticket = this.#issue(port, client, key);
     ticket.assign(backend);
     return { ticket, backend };
   }
 
   /** For a predecessor's connection or flow. It counts towards the limits, but is never refused. */
-  admitRestored(port: LivePort): Ticket {
-    return new Ticket(port, this.#budget);
-  }
-
-  /** Counts and logs a refusal. With `hasWarned`, the client's failure is in the log already. */
-  refuse(
-    port: LivePort,
-    reason: RefusalReason,
-    client: string | undefined,
-    hasWarned = false,
-  ): void {
-    const [usualLevel, message] = REFUSAL_LOG_LINES[reason];
-    const level = hasWarned ? 'debug' : usualLevel;
-    port.stats.refusals[reason]++;
-    this.#log[level](
-      client === undefined ? port.logFields : { ...port.logFields, client },
-      message,
-    );
+  admitRestored(port: LivePort, client: string): Ticket {
+    return this.#issue(port, client, this.#keyOf(client));
   }
 
   /**
-   * A Service that is over its fair share loses its own longest idle flow. If the whole table is
-   * full, the Service with the most flows loses one.
+   * For a dial that found no free source port, which is a limit too. Only a connection to the same
+   * backend frees one. Returns whether one was evicted.
    */
-  #makeRoomForFlow({ service }: LivePort): boolean {
-    if (!this.#budget.isWithinShare(service, 1)) {
-      const cause = 'the Service has its full share of the descriptors';
-      this.#countEviction(this.flows.evictFrom(service), cause);
-    }
-    while (!this.#budget.hasRoomForFlow()) {
-      if (this.flows.size === 0) return false;
-      this.#countEviction(this.flows.evictFromLargest(service), 'the UDP flow table is full');
-    }
-    return true;
+  evictForDial({ port, usage }: Ticket, backend: LiveBackend): boolean {
+    let victim = port.usage.clientToEvict(usage.count - 1)?.oldest;
+    while (victim && victim.backend !== backend) victim = victim.newer;
+    return this.#evict(victim);
   }
 
-  #countEviction(evicted: TrackedFlow | undefined, cause: string): void {
-    if (evicted === undefined) return;
-    const { stats, logFields } = evicted.ticket.port;
+  /** Counts and logs a refusal. With `hasWarned`, the client's failure is in the log already. */
+  refuse(port: LivePort, reason: RefusalReason, client: string, hasWarned = false): void {
+    const [usualLevel, message] = REFUSAL_LOG_LINES[reason];
+    const level = hasWarned ? 'debug' : usualLevel;
+    port.stats.refusals[reason]++;
+    this.#log[level]({ ...port.logFields, client }, message);
+  }
+
+  #issue(port: LivePort, client: string, key: string): Ticket {
+    return new Ticket(port, client, port.usage.of(key), this.#budget);
+  }
+
+  /**
+   * What counts as one client. A remote IPv6 host can use any address of its /64. On our own links,
+   * a /64 is the whole LAN.
+   */
+  #keyOf(address: string): string {
+    if (familyOf(address) === 'IPv4' || isLinkLocal(address) || this.onLink.has(address))
+      return address;
+    return toGroups(address)?.slice(0, 4).join() ?? address;
+  }
+
+  /**
+   * A flow costs little to start again, and many are over long before they expire. So where nobody
+   * must give way, a new flow replaces an old one: its client's, or else its Service's.
+   */
+  #flowToEvict({ service, usage }: LivePort, own: ClientUsage<Ticket>): Ticket | undefined {
+    const client = usage.anyClientToEvict(own.count) ?? (own.count > 1 ? own : undefined);
+    if (client) return client.oldest;
+    return (this.flows.idlestOf(service) ?? this.flows.idlestOf(this.flows.largestOwner(service)))
+      ?.ticket;
+  }
+
+  #evict(victim: Ticket | undefined): boolean {
+    if (victim?.holder === undefined) return false;
+    const { stats, logFields } = victim.port;
     stats.evictions++;
-    this.#log.warn(logFields, `${cause}; ended the longest idle flow`);
+    this.#log.warn({ ...logFields, client: victim.client }, EVICTION_LOG_LINES[stats.protocol]);
+    victim.holder.evict();
+    return true;
   }
 }

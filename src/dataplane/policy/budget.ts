@@ -10,17 +10,8 @@ const LISTENER_SHARE = 7 / 8;
 const CONNECTION_SHARE = 7 / 8;
 const FLOW_SHARE = 1 / 2;
 
-/**
- * A Service may hold this many times the descriptors, or connections, that are still free. So a
- * flooded Service stops at eight ninths of them, and the others can still connect.
- */
-const MAX_SHARE_FACTOR = 8;
-
-/** What one Service has open. */
-interface Usage {
-  connections: number;
-  flows: number;
-}
+/** Connections and flows together. The rest is for the listeners of Services that come later. */
+const TRAFFIC_SHARE = 15 / 16;
 
 const EXHAUSTION_CODES = new Set(
   'EADDRINUSE EADDRNOTAVAIL EAGAIN EMFILE ENFILE ENOBUFS ENOMEM'.split(' '),
@@ -74,23 +65,16 @@ export class Budget {
     );
   }
 
-  /** `isContended` is whether any other Service has TCP ports. */
-  hasRoomForConnection(usage: Usage, isContended: boolean): boolean {
-    const free = this.maxConnections - this.connections;
-    if (free <= 0 || this.#free < 2) return false;
-    if (usage.connections === 0) return true;
-    if (isContended && usage.connections > MAX_SHARE_FACTOR * (free - 1)) return false;
-    return this.isWithinShare(usage, 2);
+  hasRoomForConnection(): boolean {
+    return this.connections < this.maxConnections && this.#hasRoomForTraffic(2);
   }
 
   hasRoomForFlow(): boolean {
-    return this.flows < this.maxFlows && this.#free > 0;
+    return this.flows < this.maxFlows && this.#hasRoomForTraffic(1);
   }
 
-  /**
-   * Whether a Service may take `wanted` more descriptors. Its connections and flows count together.
-   */
-  isWithinShare({ connections, flows }: Usage, wanted: number): boolean {
-    return 2 * connections + flows <= MAX_SHARE_FACTOR * (this.#free - wanted);
+  #hasRoomForTraffic(wanted: number): boolean {
+    const allowed = (this.#descriptors - this.listeners) * TRAFFIC_SHARE;
+    return 2 * this.connections + this.flows + wanted <= allowed;
   }
 }

@@ -1,7 +1,9 @@
 import type { FailingPort } from '../../model/relay.ts';
 import { MAX_DIALS, type Tuning } from '../tuning.ts';
+import type { Balancer } from './balancer.ts';
 import type { LiveBackend } from './pool.ts';
 import type { LivePort } from './services.ts';
+import type { Ticket } from './ticket.ts';
 
 /**
  * Dials to a dead pod fail with ETIMEDOUT and EHOSTUNREACH by turns. The reported cause is kept for
@@ -15,18 +17,43 @@ interface Streak {
   lastAt: number;
   cause: string;
   causeSeenAt: number;
+  /** Whether the latest was from a client's address. */
+  isTransparent: boolean;
   /** UDP: when the first datagram after the last error was sent. */
   retriedAt: number;
 }
 
-/** The recent dials to one backend, for reports only. `Health` is what steers traffic. */
+/** When clients last got an answer from a backend. */
+class LastAnswers {
+  #client = '';
+  #at = -Infinity;
+  /** For the last client before `#client`. */
+  #previousAt = -Infinity;
+
+  add(client: string, now: number): void {
+    if (client !== this.#client) this.#previousAt = this.#at;
+    this.#client = client;
+    this.#at = now;
+  }
+
+  toAnyoneBut(client: string): number {
+    return client === this.#client ? this.#previousAt : this.#at;
+  }
+}
+
+/** The recent dials to one backend. `Health` is what steers traffic. */
 export class DialHistory {
   succeededAt = -Infinity;
+  readonly answers = new LastAnswers();
+  readonly transparentAnswers = new LastAnswers();
   #streak: Streak | undefined;
 
-  onSuccess(now: number): void {
+  onAnswer({ client, isTransparent }: Ticket, now: number): void {
     this.succeededAt = now;
-    this.#streak = undefined;
+    this.answers.add(client, now);
+    if (isTransparent) this.transparentAnswers.add(client, now);
+    // An answer to the host's address says nothing about the way back from a client's.
+    if (isTransparent || !this.#streak?.isTransparent) this.#streak = undefined;
   }
 
   /** A UDP backend need never reply, so a datagram that gets no ICMP error counts as a success. */
@@ -35,7 +62,7 @@ export class DialHistory {
     else if (now < this.#streak.retriedAt) this.#streak.retriedAt = now;
   }
 
-  onFailure(cause: string, now: number): void {
+  onFailure(cause: string, isTransparent: boolean, now: number): void {
     const last = this.#streak;
     const isKept = last && last.cause !== cause && now - last.causeSeenAt < CAUSE_STABLE_MS;
     this.#streak = {
@@ -43,6 +70,7 @@ export class DialHistory {
       lastAt: now,
       cause: isKept ? last.cause : cause,
       causeSeenAt: isKept ? last.causeSeenAt : now,
+      isTransparent,
       retriedAt: Infinity,
     };
   }
@@ -51,8 +79,9 @@ export class DialHistory {
   streak(now: number, { recentFailureMs, icmpWaitMs }: Tuning): Streak | undefined {
     const streak = this.#streak;
     if (streak === undefined) return undefined;
-    if (now - streak.retriedAt >= icmpWaitMs) this.onSuccess(streak.retriedAt);
-    else if (now - streak.lastAt >= recentFailureMs) this.#streak = undefined;
+    const hasRecovered = now - streak.retriedAt >= icmpWaitMs;
+    if (hasRecovered) this.succeededAt = streak.retriedAt;
+    if (hasRecovered || now - streak.lastAt >= recentFailureMs) this.#streak = undefined;
     return this.#streak;
   }
 }
@@ -65,7 +94,8 @@ function failuresOf(port: LivePort, now: number, tuning: Tuning): FailingPort | 
     if (!port.pools.some((pool) => pool.isActive(live))) continue;
     const streak = live.dialHistory.streak(now, tuning);
     if (streak) failing.push({ live, streak });
-    else succeededAt = Math.max(succeededAt, live.dialHistory.succeededAt);
+    if (!streak || streak.isTransparent)
+      succeededAt = Math.max(succeededAt, live.dialHistory.succeededAt);
   }
   const [first] = failing.sort((a, b) => a.streak.since - b.streak.since);
   if (first === undefined) return undefined;
@@ -83,20 +113,40 @@ function failuresOf(port: LivePort, now: number, tuning: Tuning): FailingPort | 
     extent: refusesClients && succeededAt < first.streak.since ? 'all' : 'some',
     backend: first.live.spec,
     cause: first.streak.cause,
+    ...(first.streak.isTransparent && { isTransparent: true }),
   };
 }
 
-/** Tracks the ports whose dials have failed lately, so that a report need not scan every port. */
+/**
+ * Takes each failed dial to the balancer and the reports. It tracks the ports whose dials have
+ * failed lately, so that a report need not scan every port.
+ */
 export class DialFailures {
   readonly #ports = new Set<LivePort>();
+  readonly #balancer: Balancer;
   readonly #tuning: Tuning;
 
-  constructor(tuning: Tuning) {
+  constructor(balancer: Balancer, tuning: Tuning) {
+    this.#balancer = balancer;
     this.#tuning = tuning;
   }
 
-  add(port: LivePort, backend: LiveBackend, cause: string, now: number): void {
-    backend.dialHistory.onFailure(cause, now);
+  /**
+   * A pod may filter one client's address. So a transparent dial counts against it only if no other
+   * client has had an answer lately, and is reported only if no other transparent one has.
+   */
+  add(
+    { port, client, isTransparent }: Ticket,
+    backend: LiveBackend,
+    cause: string,
+    now: number,
+  ): void {
+    const { dialHistory } = backend;
+    const isGeneral = (answers: LastAnswers): boolean =>
+      !isTransparent || now - answers.toAnyoneBut(client) >= this.#tuning.answeredLatelyMs;
+    if (isGeneral(dialHistory.answers)) this.#balancer.onFailure(backend, now);
+    if (!isGeneral(dialHistory.transparentAnswers)) return;
+    dialHistory.onFailure(cause, isTransparent, now);
     this.#ports.add(port);
   }
 

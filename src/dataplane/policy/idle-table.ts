@@ -41,26 +41,34 @@ export class IdleTable<T> {
     }
   }
 
-  /**
-   * Removes the longest idle entry of the owner that has the most. A tie goes against `requester`.
-   */
-  evictFromLargest(requester: object): T | undefined {
+  /** The owner that has the most entries. A tie goes to `requester`. */
+  largestOwner(requester: object): object {
     let largest = requester;
     for (const [owner, { size }] of this.#shares) {
       if (size > (this.#shares.get(largest)?.size ?? 0)) largest = owner;
     }
-    return this.evictFrom(largest);
+    return largest;
   }
 
-  /** Removes the owner's longest idle entry, if it has any. */
-  evictFrom(owner: object): T | undefined {
+  /** The owner's longest idle entry, if it has any. */
+  idlestOf(owner: object): T | undefined {
+    return this.#idlestPartition(owner)?.oldest?.value;
+  }
+
+  /** Removes the longest idle entry of the `largestOwner`. */
+  evictFromLargest(requester: object): T | undefined {
+    const idlest = this.#idlestPartition(this.largestOwner(requester));
+    const entry = idlest?.oldest;
+    if (entry) idlest.remove(entry);
+    return entry?.value;
+  }
+
+  #idlestPartition(owner: object): Partition<T> | undefined {
     let idlest: Partition<T> | undefined;
     for (const partition of this.#shares.get(owner)?.partitions ?? []) {
       if (idlest === undefined || partition.idleSince < idlest.idleSince) idlest = partition;
     }
-    const entry = idlest?.oldest;
-    if (entry) idlest?.remove(entry);
-    return entry?.value;
+    return idlest;
   }
 
   /** Looks at every entry. Returns whether any was removed. */

@@ -23,8 +23,6 @@ export class LiveBackend {
   readonly destinationKey: string;
   /** Its connections or flows, including those still dialling. */
   openCount = 0;
-  /** UDP: whether it has ever replied to any flow. A one-way service such as syslog never does. */
-  hasReplied = false;
   readonly health = new Health();
   readonly dialHistory = new DialHistory();
   readonly timeWaits = new TimeWaitEstimator();

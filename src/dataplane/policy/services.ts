@@ -1,4 +1,5 @@
-import { type Cidr, inRanges, parseCidr } from '../../model/cidr.ts';
+import type { Protocol } from '../../model/address.ts';
+import { type Cidr, parseCidr } from '../../model/cidr.ts';
 import {
   type Backend,
   DIAL_BUCKETS_SECONDS,
@@ -7,15 +8,20 @@ import {
   type RelayedService,
   serviceId,
 } from '../../model/relay.ts';
+import { addressSetOf } from './address-set.ts';
 import type { Partition } from './idle-table.ts';
 import { BackendIndexes, LiveBackend, LivePool } from './pool.ts';
+import { Ranking } from './ranking.ts';
 import { RunQueue, type Scheduler } from './scheduler.ts';
+import type { Ticket } from './ticket.ts';
+import { ServiceUsage } from './usage.ts';
 
 // The data plane's view of the plan: a LiveService has LivePorts, each with LivePools of
 // LiveBackends. "Live" marks the run-time object, with counters and health, for the plain data of
 // the same name in model/relay.ts.
 
 export type PortName = Pick<PortStats, 'namespace' | 'service' | 'port' | 'protocol'>;
+type Rankings = Record<Protocol, Ranking<ServiceUsage<Ticket>>>;
 type PortNumber = Pick<Pool, 'port' | 'protocol'>;
 
 function backendKey({ address, port, tunnel = '' }: Backend): string {
@@ -26,6 +32,8 @@ function backendKey({ address, port, tunnel = '' }: Backend): string {
 export class LivePort {
   readonly service: LiveService;
   readonly stats: PortStats;
+  /** What the whole Service holds of this port's protocol. */
+  readonly usage: ServiceUsage<Ticket>;
   /** Empty once the port has left the plan. */
   pools: LivePool[] = [];
   /** Session affinity: the backend of each client address. */
@@ -34,6 +42,7 @@ export class LivePort {
 
   constructor(service: LiveService, { port, protocol }: PortNumber) {
     this.service = service;
+    this.usage = service.usage[protocol];
     this.stats = {
       namespace: service.spec.namespace,
       service: service.spec.name,
@@ -71,7 +80,7 @@ export class LivePort {
     );
     this.stats.backends = indexes.unionSize(pools.map((pool) => pool.backends));
     if (this.service.preservation) {
-      this.stats.hidden ??= { client: 0, backend: 0, unavailable: 0, no_reply: 0 };
+      this.stats.hidden ??= { client: 0, backend: 0, unavailable: 0 };
     }
     for (const [key, live] of this.#backends) {
       if (!this.isActiveOrDraining(live)) this.#backends.delete(key);
@@ -117,25 +126,18 @@ function portKey({ port, protocol }: PortNumber): string {
   return `${port}/${protocol}`;
 }
 
-function parseRanges(texts: string[]): Cidr[] {
-  return texts.flatMap((text) => parseCidr(text) ?? []);
-}
-
 /** One Service, with its parsed settings, its ports and its open connections and flows. */
 export class LiveService {
   readonly id: string;
   spec: RelayedService;
-  /** `loadBalancerSourceRanges`. Null admits everyone. */
-  ranges: Cidr[] | null = null;
   /** Present if its pods are to see the client's address. */
   preservation: { pods: ReadonlySet<string>; exemptClients: Cidr[] } | undefined;
-  /** Open TCP connections. */
-  connections = 0;
-  flows = 0;
+  readonly usage: Record<Protocol, ServiceUsage<Ticket>>;
   readonly runQueue: RunQueue;
   readonly ports = new Map<string, LivePort>();
 
-  constructor(spec: RelayedService, scheduler: Scheduler) {
+  constructor(spec: RelayedService, scheduler: Scheduler, { TCP, UDP }: Rankings) {
+    this.usage = { TCP: new ServiceUsage(TCP), UDP: new ServiceUsage(UDP) };
     this.runQueue = new RunQueue(scheduler);
     this.id = serviceId(spec);
     this.spec = spec;
@@ -152,15 +154,15 @@ export class LiveService {
   }
 
   allowsSource(address: string): boolean {
-    return this.ranges === null || inRanges(this.ranges, address);
+    const { sourceRanges } = this.spec;
+    return sourceRanges === null || addressSetOf(sourceRanges).has(address);
   }
 
   update(spec: RelayedService): void {
     this.spec = spec;
-    this.ranges = spec.sourceRanges && parseRanges(spec.sourceRanges);
     this.preservation = spec.preservation && {
       pods: new Set(spec.preservation.pods),
-      exemptClients: parseRanges(spec.preservation.exemptClients),
+      exemptClients: spec.preservation.exemptClients.flatMap((text) => parseCidr(text) ?? []),
     };
     const pools = new Map<string, Pool[]>();
     for (const pool of spec.pools) {
@@ -177,7 +179,7 @@ export class LiveService {
 export class Services {
   readonly #scheduler: Scheduler;
   readonly #byId = new Map<string, LiveService>();
-  readonly #withTcp = new Set<LiveService>();
+  readonly #rankings: Rankings = { TCP: new Ranking(), UDP: new Ranking() };
   /** The Services that may have a port that has left the plan. */
   readonly #toPrune = new Set<LiveService>();
 
@@ -190,12 +192,11 @@ export class Services {
   }
 
   put(spec: RelayedService): LiveService {
-    const service = this.#byId.get(serviceId(spec)) ?? new LiveService(spec, this.#scheduler);
+    const service =
+      this.#byId.get(serviceId(spec)) ?? new LiveService(spec, this.#scheduler, this.#rankings);
     service.update(spec);
     this.#byId.set(service.id, service);
     this.#toPrune.add(service);
-    if (spec.pools.some((pool) => pool.protocol === 'TCP')) this.#withTcp.add(service);
-    else this.#withTcp.delete(service);
     return service;
   }
 
@@ -218,11 +219,6 @@ export class Services {
 
   ports(): LivePort[] {
     return [...this.#byId.values()].flatMap((service) => [...service.ports.values()]);
-  }
-
-  /** Whether more than one Service has TCP ports. */
-  get hasSeveralTcpServices(): boolean {
-    return this.#withTcp.size > 1;
   }
 
   /** Forgets the ports that have left the plan and have nothing open. */

@@ -1,6 +1,7 @@
 import type { Budget } from './budget.ts';
 import type { LiveBackend } from './pool.ts';
 import type { LivePort } from './services.ts';
+import type { ClientUsage, Held } from './usage.ts';
 
 /** Counts the open transparent sockets of one IP family, and notes when one last closed. */
 export interface TransparentCount {
@@ -8,24 +9,44 @@ export interface TransparentCount {
   closedAt: number;
 }
 
+/** The connection or flow that has a ticket. */
+export interface TicketHolder {
+  /** Ends it at once, which releases the ticket. */
+  evict(): void;
+}
+
 /**
  * The proof that a connection or flow was admitted. It counts as open for its port, its Service,
- * its backend and the descriptor budget, until `release` undoes every count.
+ * its client, its backend and the descriptor budget, until `release` undoes every count.
  */
-export class Ticket {
+export class Ticket implements Held<Ticket> {
   readonly port: LivePort;
+  /** The client's address. */
+  readonly client: string;
+  readonly usage: ClientUsage<Ticket>;
+  holder: TicketHolder | undefined;
+  older: Ticket | undefined;
+  newer: Ticket | undefined;
   readonly #budget: Budget;
   #backend: LiveBackend | undefined;
   #transparentCount: TransparentCount | undefined;
 
-  constructor(port: LivePort, budget: Budget) {
+  constructor(port: LivePort, client: string, usage: ClientUsage<Ticket>, budget: Budget) {
     this.port = port;
+    this.client = client;
+    this.usage = usage;
     this.#budget = budget;
+    usage.add(this);
     this.#count(1);
   }
 
   get backend(): LiveBackend | undefined {
     return this.#backend;
+  }
+
+  /** Notes traffic. The ticket that has gone longest without is its client's first to be evicted. */
+  touch(): void {
+    this.usage.touch(this);
   }
 
   /** Moves the count to this backend. That means a new socket, so it is no longer transparent. */
@@ -53,18 +74,14 @@ export class Ticket {
   /** Call it once. */
   release(): void {
     this.assign(undefined);
+    this.usage.remove(this);
     this.#count(-1);
   }
 
   #count(step: 1 | -1): void {
-    const { stats, service } = this.port;
+    const { stats } = this.port;
     stats.open += step;
-    if (stats.protocol === 'TCP') {
-      service.connections += step;
-      this.#budget.connections += step;
-    } else {
-      service.flows += step;
-      this.#budget.flows += step;
-    }
+    if (stats.protocol === 'TCP') this.#budget.connections += step;
+    else this.#budget.flows += step;
   }
 }

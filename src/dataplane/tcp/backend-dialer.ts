@@ -11,18 +11,19 @@ import type { LiveBackend, LivePool } from '../policy/pool.ts';
 import type { Ticket } from '../policy/ticket.ts';
 import type { TransferableSocket, SavedDialling, Saver } from '../saved.ts';
 import { MAX_DIALS } from '../tuning.ts';
+import { sourceAddressFor } from '../udp/source-address.ts';
 import { abortLeg, type Leg, LegOwner } from './leg.ts';
 
-/** How long past its deadline a transparent dial waits for a probe of the return path. */
-const MAX_PROBE_WAIT_MS = 500;
 const TIMED_OUT = new Error('timed out');
+const TRANSPARENT_DIAL_FAILED =
+  "a dial from a client's address failed; the pod may filter it, or its replies do not come back";
 
 /** What a dialer needs from the `TcpRelay`. */
 export interface DialerRuntime {
   readonly policy: Policy;
   readonly connectTimeoutMs: number;
   /** With `from`, the dial is transparent: its source is that client's address, not the host's. */
-  dial(backend: Backend, owner: LegOwner, from?: string): Leg;
+  dial(backend: Backend, owner: LegOwner, from?: SocketAddress): Leg;
 }
 
 /** Exactly one of these is called, once, unless the owner cancels the dialer first. */
@@ -40,10 +41,6 @@ interface Attempt {
   startedAt: number;
   deadline: number;
   source: DialSource;
-  /** Whether it repeats an unanswered transparent dial to the same backend. */
-  isRepeat?: boolean;
-  /** The error of a transparent dial, kept until a probe shows whether the backend is at fault. */
-  error?: unknown;
 }
 
 /**
@@ -67,10 +64,13 @@ export class BackendDialer extends LegOwner {
   readonly #frontend: Frontend | undefined;
   /** The pool to choose from: the frontend's, for as long as that belongs to the client's port. */
   #pool: LivePool | undefined;
-  #clientAddress: SocketAddress | undefined;
+  readonly #clientAddress: SocketAddress;
   #proxyHeader: Buffer | undefined;
+  #triedBackends: readonly LiveBackend[] = NONE_EXCLUDED;
   /** The backends whose dial failed with an error. One that timed out may be tried again. */
   #refusedBy: readonly LiveBackend[] = NONE_EXCLUDED;
+  /** Set by the first transparent dial. No plain one may follow it. */
+  #mustBeTransparent = false;
   #dials = 0;
   /** Whether a failed dial has been logged. Each client gets at most one warning. */
   #hasWarned = false;
@@ -78,17 +78,22 @@ export class BackendDialer extends LegOwner {
   #attempt: Attempt | undefined;
 
   /** Call `start` or `restore` next. */
-  constructor(runtime: DialerRuntime, ticket: Ticket, owner: DialerOwner, frontend?: Frontend) {
+  constructor(
+    runtime: DialerRuntime,
+    ticket: Ticket,
+    owner: DialerOwner,
+    clientAddress: SocketAddress,
+    frontend?: Frontend,
+  ) {
     super();
+    this.#clientAddress = clientAddress;
     this.#runtime = runtime;
     this.#ticket = ticket;
     this.#owner = owner;
     this.#frontend = frontend;
   }
 
-  /** `clientAddress` is given only if the Service needs it. */
-  start(clientAddress: SocketAddress | undefined, header: Buffer | undefined, now: number): void {
-    this.#clientAddress = clientAddress;
+  start(header: Buffer | undefined, now: number): void {
     this.#proxyHeader = header;
     this.#dialNext(now, 'no_backend');
   }
@@ -116,12 +121,7 @@ export class BackendDialer extends LegOwner {
   }
 
   /** Resumes a predecessor's dial after a hand-over. */
-  restore(
-    { remote, header, dials, dial }: SavedDialling,
-    sockets: SocketRestorer,
-    now: number,
-  ): void {
-    this.#clientAddress = remote;
+  restore({ header, dials, dial }: SavedDialling, sockets: SocketRestorer, now: number): void {
     this.#proxyHeader = header === '' ? undefined : Buffer.from(header, 'base64');
     this.#dials = dials;
     if (dial === undefined) return this.#dialNext(now, 'no_backend');
@@ -133,9 +133,7 @@ export class BackendDialer extends LegOwner {
   /** Called periodically by the `TcpRelay`, so that a dial needs no timer of its own. */
   checkDeadline(now: number): void {
     const attempt = this.#attempt;
-    if (attempt === undefined) return;
-    if (attempt.source === 'preserved') this.#checkTransparentDial(attempt, now);
-    else if (now >= attempt.deadline) this.#onFailure(attempt, TIMED_OUT);
+    if (attempt && now >= attempt.deadline) this.#onFailure(attempt, TIMED_OUT);
   }
 
   /** Gives up the dial under way. */
@@ -153,110 +151,98 @@ export class BackendDialer extends LegOwner {
     this.#attempt = undefined;
     port.countDial((now - startedAt) / 1000);
     backend.health.onSuccess();
-    backend.dialHistory.onSuccess(now);
-    if (source !== 'preserved') clientAddresses.countHidden(port, source);
-    else clientAddresses.onReply(backend, this.#clientAddress?.address ?? '', now);
+    backend.dialHistory.onAnswer(this.#ticket, now);
+    clientAddresses.countHidden(port, source);
     this.#owner.onBackendConnected(leg, backend, this.#proxyHeader);
   }
 
   override onError(_leg: Leg, error: unknown): void {
     const attempt = this.#attempt;
     if (attempt === undefined) return;
-    if (attempt.source !== 'preserved') return this.#onFailure(attempt, error);
-    attempt.error = error;
-    this.#checkTransparentDial(attempt, performance.now());
+    if (codeOf(error) !== 'EADDRNOTAVAIL' || attempt.backend.spec.tunnel !== undefined) {
+      return this.#onFailure(attempt, error);
+    }
+    // connect(2) gives this both for no free port, and for no source address at all.
+    void sourceAddressFor(attempt.backend.spec).then((source) => {
+      if (this.#attempt === attempt) this.#onFailure(attempt, error, source === undefined);
+    });
   }
 
   /** Dials the next backend. If there is none, it refuses the client with `reasonIfNone`. */
   #dialNext(now: number, reasonIfNone: RefusalReason): void {
-    const { admission, balancer, clientAddresses } = this.#runtime.policy;
-    const { port } = this.#ticket;
-    const client = this.#clientAddress?.address;
-    // Follow a new plan's backends, unless the listener now belongs to another Service or port.
-    if (this.#frontend?.pool.port === port) this.#pool = this.#frontend.pool;
-    const backend =
-      this.#pool && this.#dials++ < MAX_DIALS
-        ? balancer.choose(this.#pool, client ?? '', now, this.#refusedBy)
-        : undefined;
-    if (backend === undefined) {
+    const runtime = this.#runtime;
+    const { admission, balancer, clientAddresses, portPressure } = runtime.policy;
+    const { port, client } = this.#ticket;
+    const backend = this.#dials++ < MAX_DIALS ? this.#choose(now) : undefined;
+    const source = backend && clientAddresses.dialSourceFor(this.#ticket, backend);
+    if (!backend || !source || (this.#mustBeTransparent && source !== 'preserved')) {
       admission.refuse(port, reasonIfNone, client, this.#hasWarned);
       return this.#owner.onNoBackend();
     }
     balancer.onDial(backend, now);
-    this.#dial(backend, now, clientAddresses.dialSourceFor(port, backend, client, now));
+    let from: SocketAddress | undefined;
+    if (source !== 'preserved') portPressure.onDial(port, backend, now);
+    // A retry takes another source port, in case a stale conntrack entry has the client's.
+    else from = this.#dials === 1 ? this.#clientAddress : { address: client, port: 0 };
+    this.#beginAttempt(runtime.dial(backend.spec, this, from), backend, now, source);
   }
 
-  #dial(backend: LiveBackend, now: number, source: DialSource): Attempt {
-    const runtime = this.#runtime;
-    const from = source === 'preserved' ? this.#clientAddress?.address : undefined;
-    // A transparent dial has the client's address, so it uses up none of the host's ephemeral
-    // ports.
-    if (from === undefined) runtime.policy.portPressure.onDial(this.#ticket.port, backend, now);
-    return this.#beginAttempt(runtime.dial(backend.spec, this, from), backend, now, source);
+  #choose(now: number): LiveBackend | undefined {
+    const { balancer } = this.#runtime.policy;
+    const { port, client } = this.#ticket;
+    // Follow a new plan's backends, unless the listener now belongs to another Service or port.
+    if (this.#frontend?.pool.port === port) this.#pool = this.#frontend.pool;
+    if (this.#pool === undefined) return undefined;
+    return (
+      balancer.choose(this.#pool, client, now, this.#triedBackends) ??
+      balancer.choose(this.#pool, client, now, this.#refusedBy)
+    );
   }
 
-  #beginAttempt(leg: Leg, backend: LiveBackend, startedAt: number, source: DialSource): Attempt {
+  #beginAttempt(leg: Leg, backend: LiveBackend, startedAt: number, source: DialSource): void {
     const { connectTimeoutMs, policy } = this.#runtime;
     const extraMs = backend.spec.tunnel === undefined ? 0 : policy.tuning.tunnelExtraMs;
     const deadline = startedAt + connectTimeoutMs + extraMs;
     this.#ticket.assign(backend);
-    if (source === 'preserved') policy.clientAddresses.markTransparent(this.#ticket, backend);
-    return (this.#attempt = { leg, backend, startedAt, deadline, source });
-  }
-
-  /**
-   * Handles a transparent dial that has failed or is slow. The backend may be healthy, with only
-   * its replies to the client's address getting lost, so a probe of the return path decides. If
-   * they are lost, the same backend is dialled from the host's address and is not counted as
-   * failing.
-   */
-  #checkTransparentDial(attempt: Attempt, now: number): void {
-    const { clientAddresses, tuning } = this.#runtime.policy;
-    const { backend, startedAt, deadline, error } = attempt;
-    if (error === undefined && now < Math.min(startedAt + tuning.replyTimeoutMs, deadline)) return;
-    const client = this.#clientAddress?.address ?? '';
-    const verdict = clientAddresses.pollVerdict(this.#ticket.port, backend, client, startedAt);
-    // If the path works, the SYN met a full backlog, or a conntrack entry that has the same source
-    // port. A second transparent dial gets another port.
-    const mayRepeat = verdict === 'working' && error === undefined && !attempt.isRepeat;
-    // If no probe has run by now, a dial from the host's address shows whether the backend is down.
-    const hasWaitedForProbe =
-      verdict === undefined && error !== undefined && now >= startedAt + 2 * tuning.replyTimeoutMs;
-    if (verdict === 'lost' || hasWaitedForProbe || mayRepeat) {
-      this.cancel();
-      this.#dial(backend, performance.now(), mayRepeat ? 'preserved' : 'no_reply').isRepeat = true;
-    } else if (verdict === undefined) {
-      if (now >= deadline + MAX_PROBE_WAIT_MS) this.#onFailure(attempt, TIMED_OUT);
-    } else if (error !== undefined || now >= deadline) {
-      this.#onFailure(attempt, error ?? TIMED_OUT);
+    if (source === 'preserved') {
+      policy.clientAddresses.markTransparent(this.#ticket, backend);
+      this.#mustBeTransparent = true;
     }
+    this.#attempt = { leg, backend, startedAt, deadline, source };
   }
 
-  #onFailure({ backend }: Attempt, error: unknown): void {
-    const { balancer, dialFailures, log } = this.#runtime.policy;
-    const { port } = this.#ticket;
+  #onFailure({ backend }: Attempt, error: unknown, hasNoSource = false): void {
+    const { admission, dialFailures, log } = this.#runtime.policy;
+    const ticket = this.#ticket;
     const now = performance.now();
     const cause = causeOf(error, backend.spec);
     const pod = backend.spec.tunnel;
     const fields = {
-      ...port.logFields,
+      ...ticket.port.logFields,
       backend: formatAddress(backend.spec),
       ...(pod && { pod }),
+      ...(ticket.isTransparent && { client: ticket.client }),
       cause: error === TIMED_OUT ? TIMED_OUT.message : cause,
     };
     const level = this.#hasWarned ? 'debug' : 'warn';
+    const isExhausted = !hasNoSource && isResourceExhaustion(error);
     this.#hasWarned = true;
-    if (isResourceExhaustion(error)) {
+    if (isExhausted) {
       log[level](fields, 'this host has no free port, descriptor or memory for a dial');
     } else {
-      log[level](fields, 'a dial to a backend failed');
-      balancer.onFailure(backend, now);
-      dialFailures.add(port, backend, cause, now);
+      log[level](
+        fields,
+        ticket.isTransparent ? TRANSPARENT_DIAL_FAILED : 'a dial to a backend failed',
+      );
+      dialFailures.add(ticket, backend, cause, now);
     }
-    port.stats.dialFailures++;
-    if (error !== TIMED_OUT) this.#refusedBy = [...this.#refusedBy, backend];
+    ticket.port.stats.dialFailures++;
     this.cancel();
-    this.#ticket.assign(undefined);
-    this.#dialNext(now, isResourceExhaustion(error) ? 'process_limit' : 'no_backend');
+    ticket.assign(undefined);
+    if (!isExhausted || !admission.evictForDial(ticket, backend)) {
+      this.#triedBackends = [...this.#triedBackends, backend];
+      if (error !== TIMED_OUT) this.#refusedBy = [...this.#refusedBy, backend];
+    }
+    this.#dialNext(now, isExhausted ? 'process_limit' : 'no_backend');
   }
 }

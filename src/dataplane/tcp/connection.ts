@@ -2,8 +2,7 @@ import type { SocketAddress } from '../../model/address.ts';
 import type { SocketRestorer } from '../cores/core.ts';
 import type { Frontend } from '../listeners/listener.ts';
 import type { LiveBackend } from '../policy/pool.ts';
-import type { LivePort } from '../policy/services.ts';
-import type { Ticket } from '../policy/ticket.ts';
+import type { Ticket, TicketHolder } from '../policy/ticket.ts';
 import type { SavedConnection, Saver } from '../saved.ts';
 import { type KeepAlive, DEFAULT_KEEPALIVE, REMOVED_BACKEND_KEEPALIVE } from '../tuning.ts';
 import { BackendDialer, type DialerOwner, type DialerRuntime } from './backend-dialer.ts';
@@ -31,10 +30,9 @@ const DONE: State = { kind: 'done' };
  * and a `BackendDialer` looks for a backend. The client is not read yet, so a failed dial loses no
  * bytes. While it is `relaying`, two `Direction`s own the legs.
  */
-export class Connection extends LegOwner implements DialerOwner, DirectionOwner {
-  readonly port: LivePort;
+export class Connection extends LegOwner implements DialerOwner, DirectionOwner, TicketHolder {
+  readonly ticket: Ticket;
   readonly #owner: ConnectionOwner;
-  readonly #ticket: Ticket;
   readonly #client: Leg;
   #acceptedAt = performance.now();
   #state = DONE;
@@ -45,22 +43,19 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
   /** Call `start` or `restore` next. */
   constructor(owner: ConnectionOwner, ticket: Ticket, client: Leg) {
     super();
-    this.port = ticket.port;
     this.#owner = owner;
-    this.#ticket = ticket;
+    this.ticket = ticket;
     this.#client = client;
-    client.owner = this;
+    client.owner = ticket.holder = this;
   }
 
-  /** Starts dialling. `clientAddress` is given only if the Service needs it. */
-  start(frontend: Frontend, clientAddress: SocketAddress | undefined): void {
+  /** Starts dialling. */
+  start(frontend: Frontend, clientAddress: SocketAddress): void {
     const { listener, pool } = frontend;
     const version = pool.port.service.spec.proxyProtocol;
     const header =
-      version &&
-      clientAddress &&
-      proxyHeader(version, clientAddress, listener.originalDestination ?? listener);
-    this.#startDialling(frontend).start(clientAddress, header, this.#acceptedAt);
+      version && proxyHeader(version, clientAddress, listener.originalDestination ?? listener);
+    this.#startDialling(clientAddress, frontend).start(header, this.#acceptedAt);
   }
 
   /** Returns undefined for a connection through a tunnel, which cannot be handed over. */
@@ -72,7 +67,7 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
     const backend = state.backend.spec;
     if (backend.tunnel !== undefined) return undefined;
     const ageMs = saver.ageOf(this.#acceptedAt);
-    const transparent = this.#ticket.isTransparent || undefined;
+    const transparent = this.ticket.isTransparent || undefined;
     const fromClient = state.fromClient.save(saver);
     const fromBackend = state.fromClient.reverse.save(saver);
     return (
@@ -85,15 +80,17 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
   restore(saved: SavedConnection, frontend: Frontend | undefined, sockets: SocketRestorer): void {
     const now = this.#acceptedAt;
     this.#acceptedAt = now - saved.ageMs;
-    if (saved.kind === 'dialling')
-      return this.#startDialling(frontend).restore(saved, sockets, now);
+    if (saved.kind === 'dialling') {
+      const clientAddress = saved.remote ?? { address: this.ticket.client, port: 0 };
+      return this.#startDialling(clientAddress, frontend).restore(saved, sockets, now);
+    }
     const { clientAddresses, tuning } = this.#owner.policy;
     // Add jitter, or the first sweep would set keepalive on thousands of sockets while clients
     // wait.
     this.#checkBackendAt = now + Math.random() * tuning.livenessCheckMs;
-    const backend = this.port.liveBackend(saved.backend);
-    this.#ticket.assign(backend);
-    if (saved.transparent) clientAddresses.markTransparent(this.#ticket, backend);
+    const backend = this.ticket.port.liveBackend(saved.backend);
+    this.ticket.assign(backend);
+    if (saved.transparent) clientAddresses.markTransparent(this.ticket, backend);
     const leg = sockets.leg(saved.fromBackend.source);
     this.#relay(leg, backend).restore(saved.fromClient, saved.fromBackend, now);
   }
@@ -121,13 +118,17 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
     this.onDone();
   }
 
+  evict(): void {
+    this.reset();
+  }
+
   onActiveClose(): void {
-    this.#ticket.backend?.timeWaits.add(performance.now());
+    this.ticket.backend?.timeWaits.add(performance.now());
   }
 
   onDone(): void {
     this.#state = DONE;
-    this.#ticket.release();
+    this.ticket.release();
     this.#owner.onDone(this);
   }
 
@@ -157,7 +158,7 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
    */
   #checkBackend(leg: Leg, backend: LiveBackend, now: number): void {
     const { livenessCheckMs, deadBackendMs } = this.#owner.policy.tuning;
-    const isRemoved = !this.port.isActiveOrDraining(backend);
+    const isRemoved = !this.ticket.port.isActiveOrDraining(backend);
     const keepAlive = isRemoved ? REMOVED_BACKEND_KEEPALIVE : DEFAULT_KEEPALIVE;
     this.#checkBackendAt = now + livenessCheckMs;
     // Keepalive is set here and not at connect, because it takes four system calls for each leg and
@@ -175,8 +176,8 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner 
     return fromClient;
   }
 
-  #startDialling(frontend: Frontend | undefined): BackendDialer {
-    const dialer = new BackendDialer(this.#owner, this.#ticket, this, frontend);
+  #startDialling(clientAddress: SocketAddress, frontend: Frontend | undefined): BackendDialer {
+    const dialer = new BackendDialer(this.#owner, this.ticket, this, clientAddress, frontend);
     this.#state = { kind: 'dialling', dialer };
     return dialer;
   }

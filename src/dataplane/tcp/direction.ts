@@ -1,12 +1,12 @@
 import type { RunQueue, Task } from '../policy/scheduler.ts';
-import type { LivePort } from '../policy/services.ts';
+import type { Ticket } from '../policy/ticket.ts';
 import type { SavedDirection, Saver } from '../saved.ts';
 import type { Tuning } from '../tuning.ts';
 import { type Leg, LegOwner, NO_OWNER } from './leg.ts';
 
 /** What a direction needs from its `Connection`. */
 export interface DirectionOwner {
-  readonly port: LivePort;
+  readonly ticket: Ticket;
   /** We are sending the backend the first FIN, which will leave our socket in TIME_WAIT. */
   onActiveClose(): void;
   /** The connection is over. Called once for the two directions. */
@@ -56,7 +56,7 @@ export class Direction extends LegOwner implements Task {
     this.#source = source;
     this.#sink = sink;
     this.#owner = owner;
-    this.#queue = owner.port.service.runQueue;
+    this.#queue = owner.ticket.port.service.runQueue;
     this.#isFromClient = reverse === undefined;
     this.reverse = reverse ?? new Direction(sink, source, owner, this);
     source.owner = this;
@@ -192,7 +192,9 @@ export class Direction extends LegOwner implements Task {
   }
 
   #count(length: number): void {
-    const { stats } = this.#owner.port;
+    const { ticket } = this.#owner;
+    const { stats } = ticket.port;
+    ticket.touch();
     this.#idleSince = 0;
     if (this.#isFromClient) stats.bytesFromClients += length;
     else stats.bytesToClients += length;

@@ -61,7 +61,9 @@ export class TcpRelay implements ConnectionOwner {
     sockets: SocketRestorer,
   ): void {
     const client = sockets.leg(saved.kind === 'relaying' ? saved.fromClient.source : saved.client);
-    this.#track(this.policy.admission.admitRestored(port), client).restore(
+    // A client that has reset the connection has no address, and will be found out soon.
+    const address = client.remoteAddress()?.address ?? '';
+    this.#track(this.policy.admission.admitRestored(port, address), client).restore(
       saved,
       frontend,
       sockets,
@@ -72,7 +74,7 @@ export class TcpRelay implements ConnectionOwner {
   save(saver: Saver): Connection[] {
     return [...this.#connections].filter((connection) => {
       const saved = connection.save(saver);
-      if (saved) saver.portOf(connection.port).connections.push(saved);
+      if (saved) saver.portOf(connection.ticket.port).connections.push(saved);
       return saved !== undefined;
     });
   }
@@ -104,7 +106,7 @@ export class TcpRelay implements ConnectionOwner {
     for (const connection of this.#connections) connection.reset();
   }
 
-  dial(backend: Backend, owner: LegOwner, from?: string): Leg {
+  dial(backend: Backend, owner: LegOwner, from?: SocketAddress): Leg {
     const { transparent } = this.#core;
     if (from !== undefined && transparent) return transparent.dial(from, backend, owner);
     return backend.tunnel === undefined

@@ -7,9 +7,8 @@ import { isResourceExhaustion } from '../policy/budget.ts';
 import type { Entry, Key, Partition } from '../policy/idle-table.ts';
 import type { Policy } from '../policy/policy.ts';
 import type { LiveBackend } from '../policy/pool.ts';
-import type { Ticket } from '../policy/ticket.ts';
+import type { Ticket, TicketHolder } from '../policy/ticket.ts';
 import type { SavedFlow, Saver } from '../saved.ts';
-import { ReplyMonitor } from './reply-monitor.ts';
 import {
   connectUdp,
   type DatagramOwner,
@@ -55,11 +54,8 @@ type State =
  *
  * A flow ends by leaving the flow table of policy/admission.ts, which then closes it and releases
  * its ticket. Idle flows leave in the sweep of dataplane.ts.
- *
- * The socket is plain, with the host's address, or transparent, with the client's. A transparent
- * flow moves to a plain socket if its `ReplyMonitor` finds that the replies are lost.
  */
-export class Flow implements TrackedFlow, DatagramOwner {
+export class Flow implements TrackedFlow, TicketHolder, DatagramOwner {
   readonly client: SocketAddress;
   readonly ticket: Ticket;
   readonly backend: LiveBackend;
@@ -75,8 +71,8 @@ export class Flow implements TrackedFlow, DatagramOwner {
   #checkSourceAt: number | undefined;
   /** Whether the backend has ever replied to this flow. */
   #hasReply = false;
-  /** Present while the socket is transparent. */
-  #monitor: ReplyMonitor | undefined;
+  /** Whether it has the host's address only because the return rules were not in place. */
+  #lackedRules = false;
 
   /**
    * Adds the flow to the flow table, which closes it on removal. Call `start` or `restore` next.
@@ -88,6 +84,7 @@ export class Flow implements TrackedFlow, DatagramOwner {
     this.#toClient = options.toClient;
     this.#flows = options.flows;
     this.#policy = options.policy;
+    this.ticket.holder = this;
     this.#entry = options.flows.add(options.key, this, now);
   }
 
@@ -98,26 +95,22 @@ export class Flow implements TrackedFlow, DatagramOwner {
   }
 
   /** Opens the socket to the backend. */
-  start(core: Core, now: number): void {
+  start(core: Core): void {
     const { ticket, backend, client } = this;
     const { clientAddresses } = this.#policy;
-    const source = clientAddresses.dialSourceFor(ticket.port, backend, client.address, now);
+    const { transparent } = core;
+    const source = clientAddresses.dialSourceFor(ticket, backend);
     clientAddresses.countHidden(ticket.port, source);
-    if (source !== 'preserved' || !core.transparent) return void this.#connect(core);
-    this.#startMonitor(core).awaitFirstReply(now);
-    try {
-      const socket = core.transparent.openFlow(client.address, backend.spec, this);
-      this.#attach(() => socket);
-    } catch {
-      // Fall back to the host's address. If that fails too, the error is reported there.
-      this.#moveToPlainSocket(core, []);
-    }
+    this.#lackedRules = source === 'unavailable';
+    if (source !== 'preserved' || !transparent) return void this.#connect(core);
+    clientAddresses.markTransparent(ticket, backend);
+    this.#attach(() => transparent.openFlow(client, backend.spec, this));
   }
 
   /** Resumes a predecessor's flow after a hand-over. */
-  restore(saved: SavedFlow, core: Core, sockets: SocketRestorer): void {
+  restore(saved: SavedFlow, sockets: SocketRestorer): void {
     this.#hasReply = !saved.unanswered;
-    if (saved.transparent) this.#startMonitor(core);
+    if (saved.transparent) this.#policy.clientAddresses.markTransparent(this.ticket, this.backend);
     this.#attach(() => sockets.udpFlow(saved.socket, this));
   }
 
@@ -138,25 +131,33 @@ export class Flow implements TrackedFlow, DatagramOwner {
   /** Relays a datagram from the client to the backend. */
   sendToBackend(data: Buffer, length: number, now: number): void {
     const state = this.#state;
-    this.#flows.touch(this.#entry, now);
+    // A flow whose socket could not be made has left the table already.
+    if (state.kind === 'closed') return this.onDrops(1);
+    this.#touch(now);
     this.ticket.port.stats.bytesFromClients += length;
     this.backend.dialHistory.onDatagramSent(now);
     if (state.kind === 'connected') {
-      this.#monitor?.onSend(data, length);
       state.socket.send(data, length);
       this.#checkSourceAt ??= now + this.#policy.tuning.sourceCheckMs;
-      if (now >= this.#checkSourceAt) this.#checkSourceAddress(now);
-    } else if (state.kind === 'connecting' && state.pending.length < MAX_PENDING_DATAGRAMS) {
+      if (now >= this.#checkSourceAt) this.#checkSourceAddress();
+    } else if (state.pending.length < MAX_PENDING_DATAGRAMS) {
       state.pending.push(Buffer.from(data.subarray(0, length)));
     } else {
       this.onDrops(1);
     }
   }
 
+  get couldNowBeTransparent(): boolean {
+    return this.#lackedRules && this.#hasOutdatedSource();
+  }
+
+  evict(): void {
+    this.#flows.remove(this.#entry);
+  }
+
   close(): void {
     const state = this.#state;
     this.#state = { kind: 'closed' };
-    this.#monitor?.stop();
     if (state.kind === 'connecting') this.onDrops(state.pending.length);
     else if (state.kind === 'connected') state.socket.close();
   }
@@ -165,11 +166,10 @@ export class Flow implements TrackedFlow, DatagramOwner {
   onDatagram(data: Buffer, length: number, now: number): void {
     if (this.#state.kind !== 'connected') return;
     this.#state.throttle.onRead(length, this.ticket.port.service.runQueue);
-    this.#flows.touch(this.#entry, now);
+    this.#touch(now);
     this.#checkSourceAt = undefined;
-    this.#hasReply = this.backend.hasReplied = true;
-    this.#monitor?.onReply(now);
-    this.backend.dialHistory.onSuccess(now);
+    this.#hasReply = true;
+    this.backend.dialHistory.onAnswer(this.ticket, now);
     // A client may send from port 0, but nothing can be sent to that port.
     if (this.client.port === 0) return this.onDrops(1);
     this.ticket.port.stats.bytesToClients += length;
@@ -177,7 +177,8 @@ export class Flow implements TrackedFlow, DatagramOwner {
   }
 
   onError(error: unknown): void {
-    if (isResourceExhaustion(error)) {
+    // For UDP, EADDRNOTAVAIL never means a lack of ports: the host has no address to send from.
+    if (isResourceExhaustion(error) && codeOf(error) !== 'EADDRNOTAVAIL') {
       this.#policy.admission.refuse(this.ticket.port, 'process_limit', this.client.address);
     } else if (codeOf(error) === 'EMSGSIZE') {
       // The path MTU is smaller than the kernel thought. It fragments later datagrams.
@@ -196,23 +197,9 @@ export class Flow implements TrackedFlow, DatagramOwner {
     if (UNREACHABLE.has(code)) this.#onUnreachable(code);
   }
 
-  #startMonitor(core: Core): ReplyMonitor {
-    const { ticket, backend, client } = this;
-    const onLost = (replay: Buffer[]): void => this.#moveToPlainSocket(core, replay);
-    const options = { policy: this.#policy, port: ticket.port, backend, client: client.address };
-    this.#policy.clientAddresses.markTransparent(ticket, backend);
-    return (this.#monitor = new ReplyMonitor({ ...options, onLost }, this.#hasReply));
-  }
-
-  /** Replaces the transparent socket with one from the host's address, and sends `replay` on it. */
-  #moveToPlainSocket(core: Core, replay: Buffer[]): void {
-    this.close();
-    // Assigning the backend anew stops the ticket from counting as transparent.
-    this.ticket.assign(this.backend);
-    this.#policy.clientAddresses.countHidden(this.ticket.port, 'no_reply');
-    this.#state = { kind: 'connecting', pending: replay };
-    this.#monitor = this.#localAddress = undefined;
-    void this.#connect(core);
+  #touch(now: number): void {
+    this.#flows.touch(this.#entry, now);
+    this.ticket.touch();
   }
 
   async #connect(core: UdpCore): Promise<void> {
@@ -239,25 +226,16 @@ export class Flow implements TrackedFlow, DatagramOwner {
   }
 
   /**
-   * On a transparent socket, the ICMP error may come from a filter that rejects only this client.
-   */
-  #onUnreachable(cause: string): void {
-    if (this.#monitor) this.#monitor.onIcmpError(() => this.#recordBackendFailure(cause));
-    else this.#recordBackendFailure(cause);
-  }
-
-  /**
    * The flow survives an ICMP error, as it would with kube-proxy, but new flows avoid the backend.
    */
-  #recordBackendFailure(cause: string): void {
-    const { balancer, dialFailures, log } = this.#policy;
-    const { port } = this.ticket;
-    const now = performance.now();
+  #onUnreachable(cause: string): void {
+    const { dialFailures, log } = this.#policy;
+    const { port, client, isTransparent } = this.ticket;
     port.stats.dialFailures++;
-    balancer.onFailure(this.backend, now);
-    dialFailures.add(port, this.backend, cause, now);
+    dialFailures.add(this.ticket, this.backend, cause, performance.now());
     const backend = formatAddress(this.backend.spec);
-    log.warn({ ...port.logFields, backend, cause }, 'a UDP backend cannot be reached');
+    const fields = { ...port.logFields, backend, ...(isTransparent && { client }), cause };
+    log.warn(fields, 'a UDP backend cannot be reached');
   }
 
   #fail(error: unknown): void {
@@ -270,11 +248,11 @@ export class Flow implements TrackedFlow, DatagramOwner {
    * keeps its source address even after the host has lost it, and the client's retries would keep
    * such a flow from ever expiring. Once it is ended, the next datagram starts a new flow.
    */
-  #checkSourceAddress(now: number): void {
+  #checkSourceAddress(): void {
     this.#checkSourceAt = undefined;
-    if (!this.#hasReply && this.#hasOutdatedSource(now)) return this.#flows.remove(this.#entry);
-    if (this.#monitor) return this.#monitor.onSilence();
-    // On the splice core, the answer may wait for the next sweep.
+    if (!this.#hasReply && this.#hasOutdatedSource()) return this.#flows.remove(this.#entry);
+    if (this.ticket.isTransparent) return;
+    // On the splice core, this promise resolves only when the poller yields to Node.
     void sourceAddressFor(this.backend.spec).then((address) => {
       if (address !== undefined && address !== this.localAddress?.address)
         this.#flows.remove(this.#entry);
@@ -285,14 +263,8 @@ export class Flow implements TrackedFlow, DatagramOwner {
    * Whether a new flow would be transparent while this one is plain, or the Service has stopped
    * asking for transparency. A flow that never had a reply has no session to lose by starting over.
    */
-  #hasOutdatedSource(now: number): boolean {
-    const { ticket, backend, client } = this;
-    const source = this.#policy.clientAddresses.dialSourceFor(
-      ticket.port,
-      backend,
-      client.address,
-      now,
-    );
-    return source === (this.#monitor ? 'not-requested' : 'preserved');
+  #hasOutdatedSource(): boolean {
+    const source = this.#policy.clientAddresses.dialSourceFor(this.ticket, this.backend);
+    return source === (this.ticket.isTransparent ? 'not-requested' : 'preserved');
   }
 }

@@ -51,11 +51,11 @@ class UdpListener implements BoundSocket, DatagramOwner {
     const now = performance.now();
     for (const saved of flows) {
       const { client, idleMs } = saved;
-      const ticket = this.#policy.admission.admitRestored(port);
+      const ticket = this.#policy.admission.admitRestored(port, client.address);
       const backend = port.liveBackend(saved.backend);
       ticket.assign(backend);
       const flow = this.#addFlow(sockets.keyOf(client), client, { ticket, backend }, now - idleMs);
-      flow.restore(saved, this.#core, sockets);
+      flow.restore(saved, sockets);
     }
     this.onPoolChanged();
   }
@@ -111,7 +111,7 @@ class UdpListener implements BoundSocket, DatagramOwner {
       return undefined;
     }
     const flow = this.#addFlow(key, client, admitted, now);
-    flow.start(this.#core, now);
+    flow.start(this.#core);
     return flow;
   }
 

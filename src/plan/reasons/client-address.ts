@@ -6,9 +6,7 @@ export type HiddenCause =
   | { kind: 'not-asked'; isBehindNat: boolean }
   | { kind: 'hooks-off' | 'core' | 'capability' | 'no-local-pod' }
   | { kind: 'not-a-node' }
-  | { kind: 'rules'; cause: string }
-  /** Without `client`, the pod fails for every client. */
-  | { kind: 'no-reply'; pod: string; client?: string };
+  | { kind: 'rules'; cause: string };
 
 const HIDDEN = "Its pods see this host's address and not the client's";
 
@@ -40,7 +38,7 @@ export function describeHidden(cause: HiddenCause, subject: ServiceRef): Finding
       );
     case 'core':
       return hidden(
-        `${HIDDEN}: only the splice core can dial from it, and that needs Linux and Node 26.`,
+        `${HIDDEN}: only the splice core can dial from it, and that needs Linux and Node 26.9 or later.`,
         rerun(options, '--ffi', 'on'),
       );
     case 'capability':
@@ -50,10 +48,6 @@ export function describeHidden(cause: HiddenCause, subject: ServiceRef): Finding
       );
     case 'rules':
       return hidden(`${HIDDEN}: the rules for their replies are not installed: ${cause.cause}.`);
-    case 'no-reply':
-      return hidden(
-        `The pod ${cause.pod} sees this host's address in place of ${cause.client ?? "each client's"}: it answers the host, but a dial from ${cause.client ? 'that address' : "a client's address"} fails or its replies do not come back. Look for a NetworkPolicy, a firewall, or a route in the pod that avoids this host.`,
-      );
     case 'no-local-pod':
       // This is normal under `externalTrafficPolicy: Cluster`, so it is a note and raises no Event.
       return note(

@@ -1,10 +1,10 @@
-import { formatAddress } from '../../model/address.ts';
+import { familyOf, formatAddress } from '../../model/address.ts';
 import { shellWord } from '../../model/command-line.ts';
 import type { Via } from '../../model/options.ts';
 import type { FailingPort } from '../../model/relay.ts';
 import type { Finding } from '../../model/report.ts';
 import { nameOf } from '../../model/snapshot.ts';
-import { edit, error, kubectl, type ServiceRef, warning } from './next-steps.ts';
+import { annotate, edit, error, kubectl, type ServiceRef, warning } from './next-steps.ts';
 
 // Words the `DialsFailing` finding: the likely cause of each errno from connect(), or of a failed
 // port-forward, and a command to check it.
@@ -31,7 +31,22 @@ function diagnoseTunnel({ backend, cause }: FailingPort, subject: ServiceRef): D
   return { what, next: kubectl(subject, `port-forward ${pod} :${backend.port}`) };
 }
 
-function diagnoseDial({ backend, cause }: FailingPort, via: Via, subject: ServiceRef): Diagnosis {
+function diagnoseTransparentDial({ cause }: FailingPort, subject: ServiceRef): Diagnosis {
+  if (cause === 'ECONNREFUSED') {
+    return {
+      what: `refuses them (${cause}). Most likely the targetPort is wrong, the program listens only on localhost, or a filter rejects the client's address.`,
+      next: checkTargetPort(subject),
+    };
+  }
+  return {
+    what: `does not answer a dial from the client's address (${cause}). It filters that address, or the return path is broken: it must route its replies through this node, whose firewall must accept them. Mend that, or let it see the node's address.`,
+    next: annotate(subject, 'svclb/client-address', 'node'),
+  };
+}
+
+function diagnoseDial(failing: FailingPort, via: Via, subject: ServiceRef): Diagnosis {
+  if (failing.isTransparent) return diagnoseTransparentDial(failing, subject);
+  const { backend, cause } = failing;
   const showRoute = `ip route get ${backend.address}`;
   switch (cause) {
     case 'ECONNREFUSED':
@@ -52,6 +67,12 @@ function diagnoseDial({ backend, cause }: FailingPort, via: Via, subject: Servic
           subject.origin === 'cluster' && via === 'pod'
             ? kubectl(subject, 'get networkpolicies')
             : showRoute,
+      };
+    case 'EADDRNOTAVAIL':
+    case 'EAFNOSUPPORT':
+      return {
+        what: `cannot be dialled (${cause}). This host has no ${familyOf(backend.address)} address to dial it from.`,
+        next: showRoute,
       };
     case 'EACCES':
     case 'EPERM':

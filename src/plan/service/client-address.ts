@@ -1,12 +1,12 @@
 import { type Family, familyOf, isLoopback } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
-import type { LostReplies, Preservation, TransparentSockets } from '../../model/client-address.ts';
-import { cached, groupBy } from '../../model/collections.ts';
+import type { Preservation, TransparentSockets } from '../../model/client-address.ts';
+import { cached } from '../../model/collections.ts';
 import type { HookErrors } from '../../model/hook.ts';
 import type { HostFacts } from '../../model/host.ts';
 import { usesHooks } from '../../model/options.ts';
 import type { Backends, SharedBackend } from '../../model/relay.ts';
-import { nameOf, type Slice } from '../../model/snapshot.ts';
+import { type Slice } from '../../model/snapshot.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
 import type { HiddenCause } from '../reasons/client-address.ts';
 import {
@@ -115,41 +115,24 @@ export function preservedFamilies(plan: Plan): Set<Family> {
 }
 
 /** The failures to preserve client addresses that show only at run time. */
-export interface PreservationFailures extends Pick<TransparentSockets, 'lacks' | 'lost'> {
+export interface PreservationFailures extends Pick<TransparentSockets, 'lacks'> {
   ruleErrors: HookErrors;
 }
 
-/**
- * What is still preserved despite the failures. If one pod fails for all clients, its whole IP
- * family is dropped, since any client may be balanced to that pod.
- */
+/** What is still preserved despite the failures. */
 function remainingPreservation(
   given: Preservation,
-  failures: PreservationFailures,
-  lost: LostReplies[],
+  { lacks, ruleErrors }: PreservationFailures,
 ): Preservation {
-  const works = (family: Family): boolean =>
-    failures.lacks === undefined &&
-    failures.ruleErrors[family] === undefined &&
-    !lost.some(({ backend, clients }) => !clients && familyOf(backend.address) === family);
-  const lostClients = lost.flatMap(({ clients = [] }) => clients.map(hostRange));
-  return {
-    pods: given.pods.filter((pod) => works(familyOf(pod))),
-    exemptClients: [...new Set([...given.exemptClients, ...lostClients])],
-  };
+  const works = (pod: string): boolean => (lacks ?? ruleErrors[familyOf(pod)]) === undefined;
+  return { ...given, pods: given.pods.filter(works) };
 }
 
-function causeOf(
-  pods: string[],
-  failures: PreservationFailures,
-  lost: LostReplies[],
-): HiddenCause | undefined {
+function causeOf(pods: string[], failures: PreservationFailures): HiddenCause | undefined {
   if (pods.length === 0) return undefined;
   if (failures.lacks) return { kind: failures.lacks };
   const cause = pods.map((pod) => failures.ruleErrors[familyOf(pod)]).find(Boolean);
-  if (cause !== undefined) return { kind: 'rules', cause };
-  const worst = lost.find(({ clients }) => clients === undefined) ?? lost[0];
-  return worst && { kind: 'no-reply', pod: worst.backend.address, client: worst.clients?.[0] };
+  return cause === undefined ? undefined : { kind: 'rules', cause };
 }
 
 /**
@@ -161,14 +144,12 @@ export function withPreservationFailures(
   failures: PreservationFailures,
   cache = new WeakMap<ServicePlan, ServicePlan>(),
 ): Plan {
-  const lostByService = groupBy(failures.lost, ({ service }) => service);
   const amend = (service: ServicePlan, given: Preservation): ServicePlan => {
-    const lost = lostByService.get(nameOf(service)) ?? [];
-    const cause = causeOf(given.pods, failures, lost);
+    const cause = causeOf(given.pods, failures);
     if (cause === undefined) return service;
     return {
       ...service,
-      settings: { ...service.settings, preservation: remainingPreservation(given, failures, lost) },
+      settings: { ...service.settings, preservation: remainingPreservation(given, failures) },
       reasons: [...service.reasons, { kind: 'client-address-hidden', cause }],
     };
   };

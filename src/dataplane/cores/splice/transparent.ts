@@ -31,15 +31,15 @@ export function hasTransparentCapability(): boolean {
 }
 
 /** The descriptor of a socket from the client's address. For TCP, its connect(2) is under way. */
-export function connectFrom(client: string, backend: SocketAddress, type: number): number {
-  const { domain, level, option } = BY_FAMILY[familyOf(client)];
+export function connectFrom(client: SocketAddress, backend: SocketAddress, type: number): number {
+  const { domain, level, option } = BY_FAMILY[familyOf(client.address)];
   const fd = libc.socket(domain, type | C.SOCK_NONBLOCK | C.SOCK_CLOEXEC, 0);
   if (fd < 0) throw lastError('socket');
   try {
     if (setOption(fd, level, option, 1) < 0) throw lastError('setsockopt');
     // Leaves the port to connect(2), which needs it free only for this client and backend.
     setOption(fd, C.IPPROTO_IP, C.IP_BIND_ADDRESS_NO_PORT, 1);
-    if (callWith(libc.bind, fd, { address: client, port: 0 }) < 0) throw lastError('bind');
+    if (callWith(libc.bind, fd, { ...client, port: 0 }) < 0) throw lastError('bind');
     if (callWith(libc.connect, fd, backend) < 0 && errno() !== EINPROGRESS) {
       throw lastError('connect');
     }

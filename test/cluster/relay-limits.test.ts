@@ -1,0 +1,63 @@
+import { expect, test } from 'vitest';
+import { serve } from '../e2e/serve.ts';
+import { createLan } from '../lab/index.ts';
+import {
+  askBoth,
+  failureOf,
+  inTurn,
+  openTcp,
+  serviceWith,
+  startBackend,
+  tally,
+} from '../support/index.ts';
+import { createHosts, POD, POD_IPV6, SERVICE, serveOn } from './relay-support.ts';
+import { at } from './serving.ts';
+
+const hold = (target, options) =>
+  openTcp(target, options).then((client) => client.ask(), failureOf);
+
+test("IPv6 clients count by their /64, but by address on the node's own link", async () => {
+  const lan = await createLan();
+  const [node, client] = await Promise.all([lan.addHost(10), lan.addHost(20)]);
+  const onLink = ['2001:db8::a1', '2001:db8::a2'];
+  const remote = ['2001:db8:1:1::1', '2001:db8:1:1:ffff::2', '2001:db8:1:2::1'];
+  await client.ip(
+    ...[...onLink, ...remote].map((address) => `address add ${address}/128 dev eth0`),
+  );
+  await node.ip(`route add 2001:db8:1::/48 via ${client.ipv6}`);
+  const backend = await startBackend({ ...at('::1', 8080), on: node });
+  const annotations = { 'svclb/max-connections-per-client': '1' };
+  const objects = serviceWith('a', 80, [backend], { annotations, spec: { ipFamilies: ['IPv6'] } });
+  await serve(objects, ['--bind', node.ipv6], { on: node });
+  const answers = [];
+  for (const from of [...onLink, ...remote])
+    answers.push(await hold(at(node.ipv6, 80), { on: client, from }));
+  expect(answers).toEqual(['ping', 'ping', 'ping', 'reset', 'ping']);
+});
+
+test('an address that uses up the ephemeral ports towards a pod keeps no other out', async () => {
+  const { client, node, pod } = await createHosts();
+  await client.ip('address add 192.0.2.21/24 dev eth0');
+  await startBackend({ ...POD, on: pod });
+  const { svclb } = await serveOn(node);
+  await node.sysctl('net/ipv4/ip_local_port_range', '40000 40009');
+  const held = tally(await inTurn(15, () => hold(SERVICE, { on: client })));
+  expect(Object.keys(held)).toEqual(['ping', 'reset']);
+  expect(await hold(SERVICE, { on: client, from: '192.0.2.21' })).toBe('ping');
+  await node.sysctl('net/ipv4/ip_local_port_range', '32768 60999');
+  expect(await svclb.metric('svclb_connection_evictions_total')).toBe(1);
+  expect((await svclb.service('a')).state).toBe('serving');
+});
+
+test('an IPv6 backend on a host with IPv6 off is failing, with the cause', async () => {
+  const { client, node } = await createHosts();
+  await node.sysctl('net/ipv6/conf/all/disable_ipv6', 1);
+  const { svclb } = await serveOn(node, POD_IPV6);
+  expect(await askBoth(SERVICE, { on: client })).toEqual(['reset', 'timeout']);
+  const { state, ports } = await svclb.service('a');
+  expect(state).toBe('failing');
+  expect(ports.map(({ findings }) => findings[0].message)).toEqual(
+    Array(2).fill(expect.stringContaining('has no IPv6 address')),
+  );
+  expect(await svclb.metric('svclb_refusals_total', { reason: 'process_limit' })).toBe(0);
+});
