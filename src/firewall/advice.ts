@@ -1,4 +1,4 @@
-// Turns a failure of iptables, ip or conntrack into a message that says what to do about it.
+// Turns a failure of iptables, nft, ip or conntrack into a message that says what to do about it.
 import { messageOf } from '../model/errors.ts';
 
 /** The first pattern that matches a failure gives its next step. */
@@ -8,10 +8,12 @@ const ADVICE: [RegExp, string][] = [
   [/^conntrack is not installed/, 'install the conntrack package'],
   [/^ip is not installed/, 'install the iproute2 package'],
   [/is not installed/, 'install the iptables package and load the NAT modules'],
+  [/^nft /, `use an nft at least as new as the host's, and check that "nft list ruleset" works`],
+  [/^conntrack /, 'check that "conntrack -L" works on the host'],
   [/did not finish|xtables lock/, 'look for a stuck iptables process on the host'],
-  [/is incompatible/, "use an iptables at least as new as the host's"],
+  [/is incompatible|Parsing nftables rule failed/, "use an iptables at least as new as the host's"],
   [/Extension (?:socket|MARK)|match `socket/, 'load xt_socket and xt_mark'],
-  [/^ip failed/, 'check that "ip rule" works on the host'],
+  [/^ip (?:failed|was killed)/, 'check that "ip rule" works on the host'],
   [/missing kernel module|not supported|load (?:match|target)/, 'load xt_nat and xt_comment'],
 ];
 

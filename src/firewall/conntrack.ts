@@ -4,7 +4,7 @@
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { familyOf, formatAddress, parseIp, type SocketAddress } from '../model/address.ts';
-import { ExitError, findProgram, run, type ExecOptions } from './program.ts';
+import { findProgram, isAnswer, run, type ExecOptions } from './program.ts';
 
 /** Each deletion walks the whole table, and each run of conntrack has a time limit. */
 const DELETIONS_PER_RUN = 50;
@@ -40,7 +40,7 @@ export async function deleteUdpEntries(
     await run(execOptions, path, ['-D', ...kind, ...destination]);
   } catch (error) {
     // conntrack exits 1 when nothing matched.
-    if (!(error instanceof ExitError && error.message.includes(' 0 flow entries'))) throw error;
+    if (!isAnswer(error, / 0 flow entries/)) throw error;
   }
 }
 

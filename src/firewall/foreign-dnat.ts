@@ -1,7 +1,7 @@
 // Finds which UDP ports other programs' DNAT rules intercept before a socket could see the traffic.
 import { type Family, parseIp, type SocketAddress } from '../model/address.ts';
 import { findIptables } from './iptables.ts';
-import { ExitError, findProgram, run, type ExecOptions } from './program.ts';
+import { findProgram, isAnswer, NOT_IN_KERNEL, run, type ExecOptions } from './program.ts';
 
 /**
  * The nat chains of kube-proxy, and of the CNI portmap plugin, which implements klipper's
@@ -35,7 +35,9 @@ async function readMatches(execOptions: ExecOptions, family: Family): Promise<Ma
   const found: Match[][] = [];
   for (const iptables of await findIptables(execOptions, family)) {
     for (const chain of CHAINS)
-      found.push(parseIptablesChain(await iptables.list('nat', chain).catch(emptyIfMissing)));
+      found.push(
+        parseIptablesChain(await iptables.listIfPresent('nat', chain).catch(emptyIfMissing)),
+      );
   }
   const nft = findProgram(execOptions, 'nft');
   for (const map of MAPS) {
@@ -46,16 +48,15 @@ async function readMatches(execOptions: ExecOptions, family: Family): Promise<Ma
   return found.flat();
 }
 
-/**
- * Most hosts lack most of these chains and maps. A time-out is rethrown, since the rule may exist.
- */
+/** Most hosts lack kube-proxy's maps, and some lack a whole backend. */
 function emptyIfMissing(error: unknown): string {
-  if (error instanceof ExitError) return '';
+  if (isAnswer(error, /Error: No such file/) || isAnswer(error, NOT_IN_KERNEL)) return '';
   throw error;
 }
 
 /**
  * Reads the rules once, and returns a predicate: does one of them match UDP to this destination?
+ * Rejects if any of them cannot be read.
  */
 export async function readDnatRules(
   execOptions: ExecOptions,

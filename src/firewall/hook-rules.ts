@@ -49,8 +49,8 @@ export class HookRules implements Ruleset<Hook> {
     hooks: Hook[],
     mayWrite = (): boolean => true,
   ): Promise<RuleChange[]> {
-    const found = await readVariants(execOptions, this.#family);
-    const target = hooks.length > 0 ? chooseVariant(found, this.#variant) : undefined;
+    const found = await readVariants(execOptions, this.#family, this.#variant);
+    const target = hooks.length > 0 ? chooseVariant(found) : undefined;
     const others = found.states.filter((state) => state !== target);
     const changes: RuleChange[] = [];
     // The new rules go in before those in the other variant come out, so that there is no gap.

@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Family } from '../model/address.ts';
 import { codeOf } from '../model/errors.ts';
-import { ExitError, isProgram, run, type ExecOptions } from './program.ts';
+import { isAnswer, isProgram, run, type ExecOptions } from './program.ts';
 
 /**
  * iptables-nft and iptables-legacy each have rules of their own, and the kernel applies both sets.
@@ -43,9 +43,12 @@ export class Iptables {
     try {
       return await this.list(table, chain);
     } catch (error) {
-      // iptables-nft 1.8.9 calls a missing chain incompatible.
-      const missing = /No chain|does not exist|is incompatible/;
-      if (error instanceof ExitError && missing.test(error.message)) return '';
+      if (isAnswer(error, /No chain|does not exist/)) return '';
+      if (
+        isAnswer(error, /v1\.8\.[0-9] .*is incompatible/) &&
+        (await this.#isMissing(table, chain))
+      )
+        return '';
       throw error;
     }
   }
@@ -53,6 +56,17 @@ export class Iptables {
   async restore(input: string, ...flags: string[]): Promise<void> {
     const args = [...WAIT_FOR_LOCK, '--noflush', ...flags];
     await run(this.#execOptions, `${this.#path}-restore`, args, input);
+  }
+
+  /**
+   * Up to 1.8.9, iptables-nft calls a chain incompatible both when it is missing and when it has a
+   * rule that only a newer release can read. Looking for a rule in it tells the two apart.
+   */
+  #isMissing(table: Table, chain: string): Promise<boolean> {
+    return run(this.#execOptions, this.#path, ['-t', table, '-C', chain]).then(
+      () => false,
+      (error: unknown) => isAnswer(error, /Bad rule|No chain/),
+    );
   }
 
   /** iptables-legacy loads a table's kernel module just by listing it, so check /proc/net first. */

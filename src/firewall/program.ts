@@ -38,8 +38,8 @@ export function findProgram(execOptions: ExecOptions, name: string): string | un
 }
 
 /** A program ran to its end and reported a failure. */
-export class ExitError extends Error {
-  constructor(name: string, status: number | null, stderr: string) {
+class ExitError extends Error {
+  constructor(name: string, status: number, stderr: string) {
     const errorText = stderr
       .split('\n')
       .filter((line) => !/^(?:# Warning|Try `|\s*$)/.test(line))
@@ -48,6 +48,18 @@ export class ExitError extends Error {
     super(`${name} failed: ${printable(cause)}`);
   }
 }
+
+/**
+ * Whether the program itself gave this answer. Any other failure, such as a crash or a time-out,
+ * says nothing about the host's rules.
+ */
+export function isAnswer(error: unknown, answer: RegExp): boolean {
+  return error instanceof ExitError && answer.test(error.message);
+}
+
+/** The answers of iptables and nft on a kernel that lacks their backend or the IP family. */
+export const NOT_IN_KERNEL =
+  /(?:protocol|operation|family) not supported|(?:generation id|initialization failed): Invalid argument|table does not exist/i;
 
 /** Runs a program with no shell, and resolves with its stdout. */
 export async function run(
@@ -97,8 +109,9 @@ function runUntilAborted(
     child.on('error', (error) => giveUp(`could not be started: ${error.message}`));
     // A child that could not be started may have no streams.
     if (child.pid === undefined) return;
-    child.on('close', (status) => {
+    child.on('close', (status, killedBy) => {
       if (status === 0) resolve(output.stdout);
+      else if (status === null) reject(new Error(`${name} was killed by ${killedBy}`));
       else reject(new ExitError(name, status, output.stderr));
     });
     for (const stream of ['stdout', 'stderr'] as const) {

@@ -40,8 +40,8 @@ export class ReturnRules implements Ruleset<number> {
     bits: number[],
     mayWrite = (): boolean => true,
   ): Promise<RuleChange[]> {
-    const found = await readVariants(execOptions, this.#family);
-    const target = bits.length > 0 ? chooseVariant(found, this.#variant).iptables : undefined;
+    const found = await readVariants(execOptions, this.#family, this.#variant);
+    const target = bits.length > 0 ? chooseVariant(found).iptables : undefined;
     const marks = await Promise.all(found.states.map(({ iptables }) => this.#read(iptables)));
     const readError = found.failures.nft ?? found.failures.legacy;
     if (target === undefined && readError) throw readError;
@@ -65,7 +65,8 @@ export class ReturnRules implements Ruleset<number> {
       await iptables.restore(input);
       hasChanged = true;
     }
-    if (mayWrite() && (await routing.keepOnly(entries))) hasChanged = true;
+    // A variant that could not be read may have another instance's rule, which needs its entries.
+    if (!readError && mayWrite() && (await routing.keepOnly(entries))) hasChanged = true;
 
     const variant = target?.variant ?? this.#variant ?? marks[0]?.iptables.variant;
     this.#variant = target?.variant;

@@ -69,7 +69,11 @@ export class StaleFlows {
         .map(({ from }) => from)
         .filter((at) => familyOf(at.address) === family);
       if (destinations.length === 0) continue;
-      const hasRule = await readDnatRules(this.#execOptions, family);
+      const hasRule = await readDnatRules(this.#execOptions, family).catch((error: unknown) => {
+        this.#warn(error);
+        // Any rule may exist, so nothing is deleted until they can be read.
+        return (): boolean => true;
+      });
       // While the rule exists its entries are valid. Deleting them would only move flows between
       // pods.
       for (const destination of destinations.filter(hasRule)) {

@@ -2,7 +2,7 @@
 import type { Family } from '../model/address.ts';
 import { messageOf } from '../model/errors.ts';
 import { COMMAND, findIptables, type Iptables, type Variant } from './iptables.ts';
-import type { ExecOptions } from './program.ts';
+import { type ExecOptions, isAnswer, NOT_IN_KERNEL } from './program.ts';
 import { CHAIN, type Chain, ENTRY_CHAINS, parseChain } from './rules.ts';
 
 /** What was found in one variant. */
@@ -19,9 +19,6 @@ interface VariantStates {
   failures: Partial<Record<Variant, Error>>;
 }
 
-/** These errors mean that the kernel lacks this variant or this family, so it can have no rule. */
-const UNSUPPORTED = /not supported|generation id: Invalid argument|table does not exist/i;
-
 /** Lists single chains and never the whole nat table, where kube-proxy may keep 100,000 rules. */
 async function read(iptables: Iptables): Promise<VariantState> {
   let listing = await iptables.listIfPresent('nat', CHAIN);
@@ -33,32 +30,31 @@ async function read(iptables: Iptables): Promise<VariantState> {
   return { iptables, chain: parseChain(listing), hasKubernetes };
 }
 
+/**
+ * Rejects if `current`, which has our rules, cannot be read: a transient failure must not move
+ * them, or count as their removal.
+ */
 export async function readVariants(
   execOptions: ExecOptions,
   family: Family,
+  current?: Variant,
 ): Promise<VariantStates> {
   const found: VariantStates = { family, states: [], failures: {} };
   for (const iptables of await findIptables(execOptions, family)) {
     try {
       found.states.push(await read(iptables));
     } catch (error) {
-      const message = messageOf(error);
-      if (!UNSUPPORTED.test(message)) found.failures[iptables.variant] = new Error(message);
+      if (!isAnswer(error, NOT_IN_KERNEL))
+        found.failures[iptables.variant] = new Error(messageOf(error));
     }
   }
+  const failure = current && found.failures[current];
+  if (failure) throw failure;
   return found;
 }
 
-/**
- * Prefers the variant that Kubernetes uses, then the one that has our chain, then nft. Throws if
- * `current` could not be read, since a transient failure must not move the rules.
- */
-export function chooseVariant(
-  { family, states, failures }: VariantStates,
-  current?: Variant,
-): VariantState {
-  const failure = current && failures[current];
-  if (failure) throw failure;
+/** Prefers the variant that Kubernetes uses, then the one that has our chain, then nft. */
+export function chooseVariant({ family, states, failures }: VariantStates): VariantState {
   const chosen =
     states.find((state) => state.hasKubernetes) ??
     states.find((state) => state.chain !== undefined) ??

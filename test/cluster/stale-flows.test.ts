@@ -2,6 +2,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, test } from 'vitest';
+import { readDnatRules } from '../../src/firewall/foreign-dnat.ts';
 import { hostExecOptions } from '../../src/firewall/program.ts';
 import { StaleFlows } from '../../src/firewall/stale-flows.ts';
 import { type Cluster, Host, type LanHost, startCluster } from '../lab/index.ts';
@@ -125,5 +126,24 @@ test.concurrent(
       .poll(left, { timeout: 60_000, interval: 500 })
       .toEqual([expect.stringContaining('src=192.0.2.21 ')]);
     expect(readFileSync(calls, 'utf8')).toMatch(/^-L\n(?:--load-file\n){20}(?:-L\n)*$/);
+  },
+);
+
+test.concurrent(
+  'a chain that iptables cannot read is not taken for a missing one',
+  async ({ expect }) => {
+    const host = await Host.create();
+    const folder = tempDir();
+    for (const program of ['iptables-nft', 'nft']) {
+      const script = `#!/bin/sh\nexec ${host.prefix.join(' ')} ${program} "$@"\n`;
+      writeFileSync(join(folder, program), script, { mode: 0o755 });
+    }
+    const read = () => readDnatRules({ ...hostExecOptions(), folders: [folder] }, 'IPv4');
+    expect((await read())(at('192.0.2.10', 53))).toBe(false);
+    expect(await host.exec(['nft', 'list', 'ruleset'])).toBe('');
+
+    await host.exec(['iptables-nft', '-t', 'nat', '-N', 'KUBE-SERVICES']);
+    await host.exec(['nft', 'add rule ip nat KUBE-SERVICES meta mark set numgen inc mod 2']);
+    await expect(read()).rejects.toThrow('iptables-nft failed');
   },
 );
