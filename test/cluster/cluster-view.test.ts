@@ -198,7 +198,7 @@ describe.concurrent('from a workstation that may only list Services and Leases',
   });
 
   test.runIf(HAS_RELEASE)(
-    'the release, as the writer, reads our Lease, and its own is not guessed at',
+    'the release, as the writer, reads our Lease, and we read its own',
     async ({ expect }) => {
       const mixed = await Tenant.create(cluster, 'mixed', [{}, {}]);
       const [old, current] = mixed.nodes;
@@ -210,8 +210,11 @@ describe.concurrent('from a workstation that may only list Services and Leases',
       await mixed.addPod(old, 'both', 'both', { port: 9090 });
       await mixed.published('both');
       await expect.poll(() => ask(current, 80)).toBe('reset');
-      await expect.poll(() => statesOf('both')).toEqual(['bound', 'failing']);
-      expect((await explain('both')).nodes.map(({ lease }) => lease)).toEqual(['older', 'current']);
+      await expect.poll(() => statesOf('both')).toEqual(['serving', 'failing']);
+      expect((await explain('both')).nodes.map(({ lease }) => lease)).toEqual([
+        'current',
+        'current',
+      ]);
       await expect.poll(() => mixed.events('both')).toEqual(['DialsFailing']);
       await mixed.published('both');
     },
