@@ -1,5 +1,6 @@
 import type { NodeState, PortOnNode, ServiceOnNode } from '../model/cluster-report.ts';
 import type { Finding } from '../model/report.ts';
+import { ipModeInEffect } from '../model/ip-mode.ts';
 import type { Service } from '../model/snapshot.ts';
 import { note } from '../plan/reasons/next-steps.ts';
 import { type StoredAdvertisement, type NodeContent, portKey } from '../status/lease-format.ts';
@@ -71,7 +72,7 @@ function fromAdvertisement(
   const errorCodes = ports.flatMap((port) => port.findings.map(({ code }) => code));
   return {
     state: states.size > 1 ? mixed : only,
-    carriedBy: stored.ipMode === 'Proxy' ? 'svclb' : underVip,
+    carriedBy: ipModeInEffect(service, stored.ipMode) === 'Proxy' ? 'svclb' : underVip,
     ports,
     findings: findings.filter(({ code }) => !errorCodes.includes(code)),
   };
@@ -105,7 +106,10 @@ export function serviceOnNode(service: Service, decoded: DecodedLease): ServiceO
     node: decoded.report.name,
     state,
     addresses: state === 'not-chosen' ? [] : Object.keys(stored?.addresses ?? {}),
-    ipMode: isLive && state !== 'not-chosen' ? stored?.ipMode : undefined,
+    ipMode:
+      stored && isLive && state !== 'not-chosen'
+        ? ipModeInEffect(service, stored.ipMode)
+        : undefined,
     carriedBy,
     preserves,
     ports,

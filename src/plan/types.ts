@@ -67,7 +67,10 @@ export interface PublishedAddress {
 /** What this node contributes to the Service's `status.loadBalancer`. */
 interface Publication {
   uid: string;
+  /** The mode that kube-proxy goes by. */
   ipMode: IpMode;
+  /** The mode to write. It differs from `ipMode` where the API server drops it. */
+  writtenIpMode: IpMode;
   /** False under `externalTrafficPolicy: Local` if the node has no usable endpoint. */
   eligible: boolean;
   /** The Node has the label `node.kubernetes.io/exclude-from-external-load-balancers`. */

@@ -1,5 +1,6 @@
 // The status that a Service should have, how it compares with the current one, and the patch
 // between them.
+import { isIpModeDropped } from '../model/ip-mode.ts';
 import { CLEANUP_FINALIZER } from '../model/names.ts';
 import { hasForeignProxy, isOurLoadBalancer } from '../model/ownership.ts';
 import type { Ingress, Service } from '../model/snapshot.ts';
@@ -38,10 +39,16 @@ export function currentStatus(service: Service): DesiredStatus {
   return { ingress: service.ingress, condition: ourCondition(service) };
 }
 
+/** Whether the Service has this status, as far as the API server can store it. */
+export function showsStatus(service: Service, desired: DesiredStatus): boolean {
+  const ingress = isIpModeDropped(service.ingress)
+    ? desired.ingress.map((entry) => ({ ...entry, ipMode: undefined }))
+    : desired.ingress;
+  return fingerprint({ ...desired, ingress }) === fingerprint(currentStatus(service));
+}
+
 export function needsWrite(service: Service, desired: DesiredStatus): boolean {
-  return (
-    desired.removeFinalizer === true || fingerprint(desired) !== fingerprint(currentStatus(service))
-  );
+  return desired.removeFinalizer === true || !showsStatus(service, desired);
 }
 
 /**

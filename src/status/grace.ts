@@ -1,5 +1,6 @@
 // Under `ipMode: VIP` kube-proxy carries the traffic, and goes on doing so while svclb is down.
-// So a node whose Lease has expired keeps such ingress entries for a grace period.
+// So a node whose Lease has expired keeps such ingress entries for a grace period. To
+// kube-proxy, an entry with no `ipMode` is `VIP` too.
 import { familyOf } from '../model/address.ts';
 import { hasForeignProxy } from '../model/ownership.ts';
 import { type Ingress, nameOf, type Service, type Slice, takesTraffic } from '../model/snapshot.ts';
@@ -20,7 +21,7 @@ export function nodesInGrace(
   const contents = nodes.filter(({ inGrace }) => inGrace).map(({ content }) => content);
   if (contents.length === 0) return [];
   const entries = services.flatMap(({ ingress }) => ingress);
-  const vips = new Set(entries.filter(({ ipMode }) => ipMode === 'VIP').map(({ ip }) => ip));
+  const vips = new Set(entries.filter(({ ipMode }) => ipMode !== 'Proxy').map(({ ip }) => ip));
   return contents
     .filter(({ internalIps, externalIps }) =>
       [...internalIps, ...externalIps].some((ip) => vips.has(ip)),
@@ -52,7 +53,7 @@ export function isCarriedByKubeProxy(
 ): boolean {
   const publishedPorts = new Set(ports.map(portKey));
   return (
-    ipMode === 'VIP' &&
+    ipMode !== 'Proxy' &&
     service.families.includes(familyOf(ip)) &&
     service.ports.every((port) => publishedPorts.has(portKey(port))) &&
     (service.externalTrafficPolicy === 'Cluster' || localServices.has(nameOf(service)))

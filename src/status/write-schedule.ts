@@ -5,6 +5,7 @@ import {
   type StatusDecision,
   fingerprint,
   needsWrite,
+  showsStatus,
 } from './desired-status.ts';
 
 /**
@@ -82,8 +83,7 @@ export class WriteSchedule {
   /** Returns true once for each write of ours that someone else has overwritten. */
   detectOverwrite(now: number): boolean {
     if (this.#written === undefined || this.decision.condition === undefined) return false;
-    const shown = fingerprint(currentStatus(this.latest()));
-    if (shown === fingerprint(currentStatus(this.#written.result))) return false;
+    if (showsStatus(this.latest(), currentStatus(this.#written.result))) return false;
     this.#written = undefined;
     this.#overwrites =
       now - this.#overwrittenAt < OVERWRITE_COUNT_RESET_MS ? this.#overwrites + 1 : 1;

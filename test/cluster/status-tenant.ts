@@ -25,8 +25,11 @@ export type TenantCluster = Cluster & {
   svclbRequests(): any[];
 };
 
-export async function startTenantCluster(svclbMain?: string): Promise<TenantCluster> {
-  const cluster = await startCluster({ audit: true });
+export async function startTenantCluster(
+  svclbMain?: string,
+  apiServerFlags?: string[],
+): Promise<TenantCluster> {
+  const cluster = await startCluster({ audit: true, apiServerFlags });
   const manifest = loadAll(readFileSync('image/svclb.yaml', 'utf8')) as KubeObject[];
   await cluster.api.create(manifest.filter(({ kind }) => kind !== 'DaemonSet'));
   const token = await cluster.api.token('svclb', LEASE_NAMESPACE);

@@ -25,6 +25,13 @@ test('a crashed node keeps a VIP entry, and holds up no write', () => {
   expect(merge(publishedBy(a, b), [a, down(b)], crashedNodes(['b'], [])).incomplete).toBe(false);
 });
 
+test('it keeps an entry whose ipMode the server dropped', () => {
+  const { ingress, ...service } = publishedBy(a, b);
+  const dropped = { ...service, ingress: ingress.map(({ ip, ports }) => ({ ip, ports })) };
+  expect(nodesInGrace([a, down(b)], [dropped])).toEqual(['b']);
+  expect(ips(dropped, [a, down(b)])).toEqual([A, B]);
+});
+
 test('it loses a Proxy entry, and gains none that it did not have', () => {
   expect(ips(publishedBy(a, proxyB), [a, down(proxyB)])).toEqual([A]);
   expect(ips(publishedBy(a), [a, down(b)])).toEqual([A]);

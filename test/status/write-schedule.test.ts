@@ -18,6 +18,14 @@ test('a status that is right is never due', () => {
   expect(new WriteSchedule(written(web(), decision), decision).dueAt(0)).toBe(Infinity);
 });
 
+test('an ipMode that the server dropped is neither written again nor taken for overwritten', () => {
+  const schedule = new WriteSchedule(web(), decision);
+  schedule.succeeded(web(), decision, written(web(), decision), 0);
+  const ingress = decision.ingress.map(({ ip, ports }) => ({ ip, ports }));
+  schedule.service = written(web(), { ...decision, ingress });
+  expect([schedule.detectOverwrite(0), schedule.dueAt(0)]).toEqual([false, Infinity]);
+});
+
 test('a write waits 3 s for pending nodes, and no longer once they have advertised', () => {
   const schedule = new WriteSchedule(web(), { ...decision, incomplete: true });
   expect([schedule.dueAt(1000), schedule.dueAt(2000)]).toEqual([4000, 4000]);

@@ -68,7 +68,7 @@ export function advertisementsOf(
       }));
     return {
       uid: publication.uid,
-      ipMode: publication.ipMode,
+      ipMode: publication.writtenIpMode,
       eligible: publication.eligible,
       excluded: publication.excluded,
       addresses: publication.addresses.flatMap(({ ip, external, boundAt, optional }) => {

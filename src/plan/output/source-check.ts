@@ -110,6 +110,11 @@ export function checkSourceRanges(service: ServiceFacts, ip: string): SourceChec
     const why = `${ip} gets in, though ${outside}: they do not apply to ${bypassText(bypass)}.`;
     return { ...admit(ip, why, 'kube-proxy', service), next: `to deny it, ${bypassFix(bypass)}` };
   }
+  const ignored = service.findings.find(({ code }) => code === 'AnnotatedRangesBypassed');
+  if (ignored !== undefined) {
+    const why = `${ip} gets in, though ${outside}: kube-proxy ignores their annotation.`;
+    return { ...admit(ip, why, 'kube-proxy', service), next: ignored.next };
+  }
   if (service.leftToPod) {
     return {
       admitted: true,

@@ -6,6 +6,7 @@ import { annotate, edit, error, note, type ServiceRef, warning } from './next-st
 export type Advisory =
   | { kind: 'no-ports' | 'no-proxy-header-on-udp' | 'node-ports-open' }
   | { kind: 'carried-by-kube-proxy' | 'annotations-bypassed' }
+  | { kind: 'ip-mode-dropped' | 'annotated-ranges-bypassed' }
   | { kind: 'client-address-hidden'; cause: HiddenCause }
   | { kind: 'bypassed'; bypass: Bypass; isRestricted: boolean; isAnnotated: boolean };
 
@@ -73,6 +74,18 @@ export function describeAdvisory(advisory: Advisory, subject: ServiceRef): Findi
         'CarriedByKubeProxy',
         "Its ipMode is VIP: kube-proxy carries the traffic to the published addresses, and svclb only the rest, such as loopback's.",
         annotate(subject, 'svclb/ip-mode', 'Proxy'),
+      );
+    case 'ip-mode-dropped':
+      return warning(
+        'IpModeDropped',
+        'The API server does not store ipMode, so Proxy acts as VIP: kube-proxy takes all of its ports at the published addresses, and ignores the svclb/ annotations.',
+        'upgrade Kubernetes to 1.30 or later, with the feature gate LoadBalancerIPMode on',
+      );
+    case 'annotated-ranges-bypassed':
+      return warning(
+        'AnnotatedRangesBypassed',
+        'Its source ranges are only in the annotation, which kube-proxy ignores, so any client gets in.',
+        edit(subject, 'move the ranges to spec.loadBalancerSourceRanges'),
       );
     case 'annotations-bypassed':
       return warning(

@@ -28,7 +28,12 @@ export function advisoriesOf(
   if (bypass) advisories.push({ kind: 'bypassed', bypass, isRestricted, isAnnotated });
   if (publication === undefined) return advisories;
 
-  if (publication.ipMode === 'VIP' && carriedBy === 'kube-proxy') {
+  if (publication.ipMode !== publication.writtenIpMode) {
+    advisories.push({ kind: 'ip-mode-dropped' });
+    if (isRestricted && service.sourceRanges.length === 0 && carriedBy === 'kube-proxy') {
+      advisories.push({ kind: 'annotated-ranges-bypassed' });
+    }
+  } else if (publication.ipMode === 'VIP' && carriedBy === 'kube-proxy') {
     advisories.push({ kind: isAnnotated ? 'annotations-bypassed' : 'carried-by-kube-proxy' });
   }
   const isPassedOn = proxyProtocol ?? plan.settings.preservation;

@@ -1,4 +1,5 @@
 import { groupBy } from '../../model/collections.ts';
+import { ipModeInEffect } from '../../model/ip-mode.ts';
 import { isChoosing, usesHooks } from '../../model/options.ts';
 import { hasForeignProxy, isOurLoadBalancer, ourExternalIps } from '../../model/ownership.ts';
 import { type Service, type Slice, takesTraffic } from '../../model/snapshot.ts';
@@ -106,7 +107,15 @@ export function draftService(
   if (isBalancer && options.publish) {
     const eligible = isEligible(service, slices, context);
     const excluded = context.node?.excluded;
-    plan.publication = { uid: service.uid, ipMode, eligible, excluded, addresses };
+    const inEffect = options.mode === 'local' ? ipMode : ipModeInEffect(service, ipMode);
+    plan.publication = {
+      uid: service.uid,
+      ipMode: inEffect,
+      writtenIpMode: ipMode,
+      eligible,
+      excluded,
+      addresses,
+    };
   }
   if (exclusion !== undefined) return { ...plan, reasons: [exclusion] };
 
@@ -145,7 +154,8 @@ export function draftService(
   if (plan.publication && addresses.length === 0 && lbIp?.location !== 'other-node') {
     plan.reasons.push({ kind: 'nothing-to-publish' });
   }
-  if (plan.publication && declined) plan.reasons.push({ kind: 'vip-declined', obstacle: declined });
+  if (plan.publication?.ipMode === 'Proxy' && declined)
+    plan.reasons.push({ kind: 'vip-declined', obstacle: declined });
   plan.reasons = firstOfEachKind([...plan.reasons, ...advisoriesOf(service, plan, annotations)]);
   return plan;
 }
