@@ -155,6 +155,11 @@ spec:
             readOnlyRootFilesystem: true
             seccompProfile:
               type: RuntimeDefault
+            # The default type can neither write the state folder nor reach the other pod's socket.
+            # Both pods get one level, where the runtime would give each its own.
+            seLinuxOptions:
+              type: spc_t
+              level: s0
             capabilities:
               drop: [ALL]
               # With SVCLB_HOOKS=off, the last two and the xtables-lock volume can go.

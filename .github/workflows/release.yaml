@@ -47,37 +47,68 @@ jobs:
           path: release
           if-no-files-found: error
 
-  image:
+  # Each architecture has a runner of its own, since an emulator would not show that its FFI works.
+  build-image:
     needs: package
-    runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    strategy:
+      matrix:
+        include:
+          - { arch: amd64, runner: ubuntu-24.04 }
+          - { arch: arm64, runner: ubuntu-24.04-arm }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 30
     permissions:
       contents: read
-      packages: write
+    env:
+      IMAGE: ${{ needs.package.outputs.namespace }}/svclb:${{ needs.package.outputs.version }}-${{ matrix.arch }}
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: docker/setup-qemu-action@v4
+      - uses: docker/build-push-action@v7
         with:
-          platforms: arm64
-      - uses: docker/setup-buildx-action@v4
+          context: .
+          file: image/Dockerfile
+          load: true
+          tags: ${{ env.IMAGE }}
+          labels: |
+            org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}
+            org.opencontainers.image.revision=${{ github.sha }}
+            org.opencontainers.image.version=${{ needs.package.outputs.version }}
+      - name: Run it with --ffi on
+        run: docker run --rm --network none --entrypoint bash "$IMAGE" -c "$(cat .ci/check-image)"
+      - name: Save it
+        run: docker save --output image.tar "$IMAGE"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: image-${{ matrix.arch }}
+          path: image.tar
+          retention-days: 1
+
+  image:
+    needs: [package, build-image]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      packages: write
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: image-*
       - uses: docker/login-action@v4
         with:
           registry: ghcr.io
           username: ${{ github.actor }}
           password: ${{ github.token }}
-      - uses: docker/build-push-action@v7
-        with:
-          context: .
-          file: image/Dockerfile
-          platforms: linux/amd64,linux/arm64
-          push: true
-          tags: ${{ needs.package.outputs.namespace }}/svclb:${{ needs.package.outputs.version }}
-          labels: |
-            org.opencontainers.image.source=${{ github.server_url }}/${{ github.repository }}
-            org.opencontainers.image.revision=${{ github.sha }}
-            org.opencontainers.image.version=${{ needs.package.outputs.version }}
+      - name: Push the images that were run, and one name for both
+        env:
+          IMAGE: ${{ needs.package.outputs.namespace }}/svclb:${{ needs.package.outputs.version }}
+        run: |
+          for arch in amd64 arm64; do
+            docker load --input "image-$arch/image.tar"
+            docker push "$IMAGE-$arch"
+          done
+          docker buildx imagetools create --tag "$IMAGE" "$IMAGE-amd64" "$IMAGE-arm64"
 
   chart:
     needs: [package, image]

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
 import { version } from '../../src/model/version.ts';
 import { buildImage, exportImages, IMAGE, NODE_VERSION, runInImage } from './images.ts';
@@ -20,6 +21,14 @@ test('the image holds the minor version of Node that the Dockerfile names', asyn
   expect(stdout.split('.', 2).join('.')).toBe(`v${NODE_VERSION}`);
 });
 
+test("the release workflow's check passes the image, and fails a Node without FFI", async () => {
+  const check = ['bash', '-c', readFileSync('.ci/check-image', 'utf8')];
+  expect(await runInImage(...check)).toMatchObject({ code: 0 });
+  const { code, stdout } = await runInImage('env', 'NODE_OPTIONS=--no-experimental-ffi', ...check);
+  expect(code).toBe(1);
+  expect(stdout).toContain('node:ffi');
+});
+
 test('the image has conntrack, and iptables for both backends and families', async () => {
   const tools = ['iptables', 'ip6tables'].flatMap((family) =>
     ['nft', 'legacy'].flatMap((backend) =>
@@ -32,8 +41,8 @@ test('the image has conntrack, and iptables for both backends and families', asy
   expect(stdout.trim().split('\n')).toHaveLength(1 + tools.length);
 });
 
-test('the image has nft and ip', async () => {
-  expect((await runInImage('nft', '--version')).stdout).toContain('nftables v');
+test('the image has ip, and nft 1.1 or later, since 1.0 crashes on newer sets', async () => {
+  expect((await runInImage('nft', '--version')).stdout).toMatch(/^nftables v(?!0|1\.0\.)/);
   expect((await runInImage('ip', '-Version')).stdout).toContain('iproute2');
 });
 

@@ -12,6 +12,7 @@ import {
 } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
+import { checkOutRelease, HAS_RELEASE, RELEASE } from '../handover/release.ts';
 import { exec, requireProgram, run, tempFile } from '../support/index.ts';
 
 const DOCKERFILE = 'image/Dockerfile';
@@ -19,7 +20,7 @@ const [NODE_BASE = '', DEBIAN_BASE = ''] = Array.from(
   readFileSync(DOCKERFILE, 'utf8').matchAll(/^FROM (\S+)/gm),
   (match) => match[1],
 );
-const RELEASE = /:([a-z]+)/.exec(DEBIAN_BASE)?.[1] ?? '';
+const DEBIAN_RELEASE = /:([a-z]+)/.exec(DEBIAN_BASE)?.[1] ?? '';
 /** The major and minor version of Node that the Dockerfile names. */
 export const NODE_VERSION = /:(\d+\.\d+)-/.exec(NODE_BASE)?.[1] ?? '';
 const PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
@@ -39,13 +40,20 @@ async function buildah(...args: string[]): Promise<string> {
 }
 
 async function debianRoot(): Promise<string> {
-  const root = join(CACHE, RELEASE);
+  const root = join(CACHE, DEBIAN_RELEASE);
   if (existsSync(root)) return root;
   const partial = `${root}.partial`;
   rmSync(partial, { recursive: true, force: true });
   const mirror = process.env['DEBIAN_MIRROR'];
   // In a mount namespace, so that an interrupted run leaves nothing mounted in the folder.
-  const debootstrap = ['unshare', '--mount', 'debootstrap', '--variant=minbase', RELEASE, partial];
+  const debootstrap = [
+    'unshare',
+    '--mount',
+    'debootstrap',
+    '--variant=minbase',
+    DEBIAN_RELEASE,
+    partial,
+  ];
   await exec(mirror === undefined ? debootstrap : [...debootstrap, mirror]);
   await exec(['chroot', partial, 'apt-get', 'clean']);
   renameSync(partial, root);
@@ -120,24 +128,42 @@ export async function buildImage(): Promise<void> {
   await buildah('rmi', '--prune');
 }
 
-/** Runs a command in the built image, with no network. */
+/** Runs a command in the built image, with no network but loopback. */
 export async function runInImage(...command: string[]): ReturnType<typeof run> {
   const container = await buildah('from', '--pull-never', IMAGE);
   const inside = buildahCommand('run', '--isolation', 'chroot', container, '--', ...command);
-  return run(['unshare', '--net', ...inside]).finally(() => buildah('rm', container));
+  return run([
+    'unshare',
+    '--net',
+    'sh',
+    '-c',
+    'ip link set lo up && exec "$@"',
+    'sh',
+    ...inside,
+  ]).finally(() => buildah('rm', container));
 }
 
 /** What holds a pod's namespaces. */
 export const PAUSE_IMAGE = 'localhost/pause:test';
 
-/** An OCI layout with both images. It carries them into the sandbox, which has no network to build with. */
+/** An OCI layout with all the images. It carries them into the sandbox, which has no network to build with. */
 export const LAYOUT = join(CACHE, 'layout');
+
+/** Our image, with the last release's program in it and under that release's tag. */
+async function buildReleaseImage(): Promise<string> {
+  const [image, folder] = [`localhost/svclb:${RELEASE.version}`, await checkOutRelease()];
+  const container = await buildah('from', '--pull-never', IMAGE);
+  await buildah('add', container, join(folder, 'dist'), '/opt/svclb/dist');
+  await buildah('commit', '--rm', container, image);
+  return image;
+}
 
 export async function exportImages(): Promise<void> {
   const pause = tempFile('Dockerfile', `FROM ${IMAGE}\nENTRYPOINT ["sleep", "infinity"]\n`);
   await buildah('bud', '--pull-never', '--tag', PAUSE_IMAGE, dirname(pause));
   rmSync(LAYOUT, { recursive: true, force: true });
-  for (const image of [IMAGE, PAUSE_IMAGE]) {
+  const released = HAS_RELEASE ? [await buildReleaseImage()] : [];
+  for (const image of [IMAGE, PAUSE_IMAGE, ...released]) {
     await buildah('push', '--disable-compression', image, `oci:${LAYOUT}:${image}`);
   }
 }

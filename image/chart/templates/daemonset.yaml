@@ -93,6 +93,12 @@ spec:
             readOnlyRootFilesystem: true
             seccompProfile:
               type: RuntimeDefault
+            {{- /* `helm upgrade --reuse-values` from a chart without this value leaves it unset. */}}
+            {{- with hasKey .Values "seLinuxType" | ternary .Values.seLinuxType "spc_t" }}
+            seLinuxOptions:
+              type: {{ quote . }}
+              level: s0
+            {{- end }}
             capabilities:
               drop: [ALL]
               add: [NET_BIND_SERVICE, NET_ADMIN, NET_RAW]

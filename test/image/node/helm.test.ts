@@ -1,10 +1,14 @@
-// The tests tell two stories, in order: a release's life, and a move from the manifest to the chart.
+// The tests tell three stories, in order: a Helm release's life, a move from the manifest to the
+// chart, and an upgrade from the last version.
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import type { SocketAddress } from '../../../src/model/address.ts';
+import { version } from '../../../src/model/version.ts';
 import { CHART, helmCommand, NAMESPACE, render, valuesFlag } from '../../chart/helm.ts';
 import { scrapeJobOf, startPrometheus, targetOf } from '../../chart/prometheus.ts';
 import { PRESERVE, returnRules } from '../../cluster/client-address-support.ts';
 import { addClient } from '../../cluster/hooks-support.ts';
+import { checkOutRelease, HAS_RELEASE, RELEASE } from '../../handover/release.ts';
 import { End, keepSending } from '../../handover/traffic.ts';
 import { type Host, ref } from '../../lab/index.ts';
 import {
@@ -164,4 +168,20 @@ describe('an install from the manifest', () => {
   });
 
   test('is then removed by helm uninstall', expectUninstallToLeaveNothing);
+});
+
+describe.runIf(HAS_RELEASE)("an install of the last version's chart and image", () => {
+  test('is upgraded with its old values, and gets the new rights and the SELinux type', async () => {
+    await helm('install', 'svclb', join(await checkOutRelease(), CHART));
+    await expectToServe();
+    expect(await inPod('svclb', '--version')).toContain(RELEASE.version);
+    const pod = await replacePodUnderTraffic('upgrade', 'svclb', CHART, '--reuse-values');
+    expect(await inPod('svclb', '--version')).toContain(version);
+    expect(pod.spec.containers[0].securityContext.seLinuxOptions.type).toBe('spc_t');
+  });
+
+  test('is rolled back with no connection cut', async () => {
+    await replacePodUnderTraffic('rollback', 'svclb');
+    expect(await inPod('svclb', '--version')).toContain(RELEASE.version);
+  });
 });
