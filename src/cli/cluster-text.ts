@@ -3,7 +3,7 @@ import type { ClusterReport, ClusterService, ServiceOnNode } from '../model/clus
 import { groupBy } from '../model/collections.ts';
 import { nameOf } from '../model/snapshot.ts';
 import { about, type FindingAbout, findingGroups, subjectText } from './finding-groups.ts';
-import { nextLines, portText, sourceRangesText, stateText } from './findings.ts';
+import { admitsText, nextLines, portText, stateText, verdictText } from './findings.ts';
 import { count, definitions, wrapAfter, type Paint, paragraphs, table } from './layout.ts';
 
 // The text output of `status --cluster` and `explain --cluster`.
@@ -91,7 +91,7 @@ export function renderClusterStatus(report: ClusterReport, paint: Paint): string
 
 /** Says which nodes serve a client that the source ranges let in. */
 function servingNodesText(
-  { servedBy }: ClusterSourceCheck,
+  { servedBy, admitted }: ClusterSourceCheck,
   { state, nodes }: ClusterService,
 ): string {
   if (state === 'ignored') return 'But svclb leaves this Service alone.';
@@ -109,14 +109,14 @@ function servingNodesText(
     part && `It gets only a part of the Service from ${part}.`,
     open && `What it gets from ${open} is not known.`,
   ];
-  const otherwise = nodes.length === 0 ? '' : 'No node serves it all the same.';
+  const otherwise =
+    nodes.length === 0 || admitted === null ? '' : 'No node serves it all the same.';
   return sentences.filter(Boolean).join(' ') || otherwise;
 }
 
 function clientLines(from: ClusterSourceCheck, service: ClusterService, paint: Paint): string[] {
-  const verdict = from.admitted ? paint('green', 'admitted') : paint('red', 'not admitted');
   return [
-    `From ${from.ip}: ${verdict}`,
+    `From ${from.ip}: ${verdictText(from.admitted, paint)}`,
     ...wrapAfter('  ', `${from.message} ${servingNodesText(from, service)}`.trim()),
     ...(from.next === undefined ? [] : nextLines(from.next, '  ', paint)),
   ];
@@ -132,7 +132,13 @@ export function renderClusterExplanation(report: ClusterExplanation, paint: Pain
           ['Service:', `${nameOf(service)} (${service.type})`],
           ['State:', stateText(service.state, paint)],
           ['Seen by:', sourceText(report)],
-          ['Admits:', sourceRangesText(service)],
+          [
+            'Admits:',
+            admitsText(
+              service.sourceRanges,
+              findings.map(({ finding }) => finding),
+            ),
+          ],
           ['Published:', service.published.join(', ') || '<none>'],
         ]),
         rows.length === 0 ? [] : table([NODE_HEADER, ...rows], paint),

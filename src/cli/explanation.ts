@@ -10,15 +10,17 @@ import { nameOf } from '../model/snapshot.ts';
 import { isLoopbackOnly } from '../model/states.ts';
 import type { SourceCheck } from '../plan/output/source-check.ts';
 import {
+  admitsText,
   findingLines,
+  guardTexts,
   hookText,
   modeText,
   nextLines,
   portStateText,
   portText,
   sourceLines,
-  sourceRangesText,
   stateText,
+  verdictText,
 } from './findings.ts';
 import { type Paint, definitions, wrapAfter, paragraphs } from './layout.ts';
 
@@ -66,7 +68,7 @@ function summaryLines(explanation: Explanation, paint: Paint): string[] {
   const { services, source, running, hooks } = explanation;
   const [service] = services;
   const ours: Field[] = [
-    ['Admits:', sourceRangesText(service)],
+    ['Admits:', admitsText(service.sourceRanges, service.findings)],
     ['IP mode:', service.ipMode && `${service.ipMode}, carried by ${service.carriedBy}`],
     ['Hooks:', hooks.map(hookText).join(', ')],
   ];
@@ -93,6 +95,7 @@ function portLines(port: PortReport, paint: Paint): string[] {
     ...listeners,
     ['Carried by kube-proxy:', addressesText(port.listeners.filter(({ carriedBy }) => carriedBy))],
     ['Backends:', backends === '' ? '<none>' : `${backends} (via ${port.via})`],
+    ...guardTexts(port).map((text): Field => ['NetworkPolicy:', text]),
     [port.protocol === 'UDP' ? 'Flows:' : 'Connections:', port.open?.toString()],
   ];
   const name = port.name === '' ? '' : ` (${port.name})`;
@@ -117,10 +120,9 @@ function caveatFor(
 
 function clientLines({ from, services: [service] }: Explanation, paint: Paint): string[] {
   if (from === undefined) return [];
-  const verdict = from.admitted ? paint('green', 'admitted') : paint('red', 'not admitted');
   const caveat = from.admitted ? caveatFor(from, service) : '';
   return [
-    `From ${from.ip}: ${verdict}`,
+    `From ${from.ip}: ${verdictText(from.admitted, paint)}`,
     ...wrapAfter('  ', `${from.message} ${caveat}`.trim()),
     ...(from.next === undefined ? [] : nextLines(from.next, '  ', paint)),
   ];

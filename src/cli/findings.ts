@@ -2,9 +2,12 @@ import { formatAddress } from '../model/address.ts';
 import type { NodeState } from '../model/cluster-report.ts';
 import type { Finding, HookReport, PortReport, Report, ServiceReport } from '../model/report.ts';
 import { isLoopbackOnly, isYielded, openListeners, servesSome } from '../model/states.ts';
+import { abbreviate } from '../model/text.ts';
 import { type Paint, type Style, WIDTH, fill, wrapAfter } from './layout.ts';
 
 // The formatting that `plan`, `status` and `explain` share: states, ports, hooks and findings.
+
+const RANGES_SHOWN = 8;
 
 const SEVERITY_STYLES: Record<Finding['severity'], Style> = {
   error: 'red',
@@ -41,8 +44,27 @@ export function portStateText(port: PortReport, paint: Paint): string {
   return stateText(port.state, paint) + (isLeftToPod ? ' (left to pod)' : '');
 }
 
-export function sourceRangesText({ sourceRanges }: Pick<ServiceReport, 'sourceRanges'>): string {
-  return sourceRanges === null ? 'everyone' : sourceRanges.join(', ') || 'nobody';
+/** Whom the Service admits. `findings` are those of the hosts that serve it. */
+export function admitsText(sourceRanges: string[] | null, findings: Finding[]): string {
+  if (sourceRanges?.length === 0) return 'nobody';
+  const isGuarded = findings.some(({ code }) => code === 'GuardedByPolicy');
+  return `${sourceRanges?.join(', ') ?? 'everyone'}${isGuarded ? ', as far as NetworkPolicy allows' : ''}`;
+}
+
+/** One sentence for each group of the port's backends that a NetworkPolicy guards. */
+export function guardTexts({ guards = [] }: PortReport): string[] {
+  return guards.flatMap(({ backends, policies, allowedClients, pending }) => {
+    const pods = abbreviate(backends);
+    if (pending) return `only this host may reach ${pods}, until its labels are known`;
+    if (policies.length === 0) return [];
+    const clients = allowedClients === null ? 'everyone' : abbreviate(allowedClients, RANGES_SHOWN);
+    return `${pods} admits ${clients} (by ${abbreviate(policies)})`;
+  });
+}
+
+export function verdictText(admitted: boolean | null, paint: Paint): string {
+  if (admitted === null) return paint('yellow', 'not known');
+  return admitted ? paint('green', 'admitted') : paint('red', 'not admitted');
 }
 
 export function portText({ port, protocol }: Pick<PortReport, 'port' | 'protocol'>): string {

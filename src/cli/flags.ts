@@ -159,6 +159,13 @@ export const FLAGS = {
     help: 'iptables rules for addresses that the host lacks: auto, on (exit if they fail) or off',
     commands: PLANNING_COMMANDS,
   },
+  'network-policy': {
+    value: 'WHEN',
+    read: oneOf('on', 'off'),
+    default: 'on',
+    help: "Node mode: judge clients by the NetworkPolicies of this node's pods: on or off",
+    commands: PLANNING_COMMANDS,
+  },
   'client-address': {
     value: 'MODE',
     read: oneOf('node', 'preserve'),

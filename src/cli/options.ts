@@ -112,6 +112,7 @@ export function optionsOf(given: ParsedFlags, onTerminal: boolean): Options {
     leaseNamespace: values['lease-namespace'],
     ipMode: values['ip-mode'] ?? 'auto',
     hooks: values.hooks ?? 'auto',
+    networkPolicy: values['network-policy'] ?? 'on',
     clientAddress: values['client-address'] ?? 'node',
     markBit: values['mark-bit'] ?? FLAGS['mark-bit'].read(FLAGS['mark-bit'].default),
     externalIpRanges: values['external-ip-ranges'],

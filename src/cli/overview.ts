@@ -3,7 +3,15 @@ import type { Finding, PortReport, Report, ServiceReport } from '../model/report
 import { nameOf } from '../model/snapshot.ts';
 import { isClosed, isYielded, openListeners } from '../model/states.ts';
 import { about, findingGroups, subjectText } from './finding-groups.ts';
-import { hookText, modeText, portStateText, portText, sourceLines, stateText } from './findings.ts';
+import {
+  guardTexts,
+  hookText,
+  modeText,
+  portStateText,
+  portText,
+  sourceLines,
+  stateText,
+} from './findings.ts';
 import { type Paint, WIDTH, wrapAfter, paragraphs, table, tableWidth } from './layout.ts';
 import { moveLines } from './moves.ts';
 
@@ -99,6 +107,17 @@ function routeLines({ services }: Report): string[] {
   return lines.length === 0 ? [] : ['Listeners and backends:', ...lines];
 }
 
+/** Refused ports are listed too, since before an upgrade the running svclb has every port. */
+function policyLines({ services }: Report): string[] {
+  const lines = services.flatMap((service) =>
+    service.ports.flatMap((port) => {
+      const guards = guardTexts(port).flatMap((text) => wrapAfter('    ', text));
+      return guards.length === 0 ? [] : [`  ${nameOf(service)} ${portText(port)}`, ...guards];
+    }),
+  );
+  return lines.length === 0 ? [] : ['NetworkPolicies:', ...lines];
+}
+
 function hookLines({ hooks }: Report): string[] {
   const lines = hooks.flatMap((hook) => wrapAfter('  ', `${hook.service} ${hookText(hook)}`));
   return lines.length === 0 ? [] : ['Hooks:', ...lines];
@@ -148,6 +167,7 @@ export function renderPlan(report: Report, paint: Paint): string {
     sourceLines(report, paint),
     moveLines(report),
     routeLines(report),
+    policyLines(report),
     hookLines(report),
     ...findingBlocks(report, true, paint),
   );

@@ -1,12 +1,15 @@
 import { familyOf } from '../model/address.ts';
 import type { ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
-import type { Service } from '../model/snapshot.ts';
+import { nameOf, type Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
 import { type SourceCheck, checkSourceRanges } from '../plan/output/source-check.ts';
+import { shellWord } from '../model/command-line.ts';
 import { bypassIn } from '../plan/conflicts/kube-proxy.ts';
 
-export interface ClusterSourceCheck extends SourceCheck {
+export interface ClusterSourceCheck extends Omit<SourceCheck, 'admitted'> {
   ip: string;
+  /** Null where that depends on NetworkPolicies, whose verdicts are not in the Leases. */
+  admitted: boolean | null;
   /** If the source ranges admit it: the nodes that are known to serve it, in its IP family. */
   servedBy?: string[];
 }
@@ -25,6 +28,11 @@ function portsLeftToPod(nodes: ServiceOnNode[]): 'all' | 'some' | undefined {
     .map(({ findings }) => findings.some(({ code }) => code === 'LeftToPod'));
   if (!areLeft.includes(true)) return undefined;
   return areLeft.includes(false) ? 'some' : 'all';
+}
+
+/** A full Lease has no room to say whether a policy guards the node's pods. */
+function mayBeGuarded({ findings }: ServiceOnNode): boolean {
+  return findings.some(({ code }) => code === 'GuardedByPolicy' || code === 'LeaseFull');
 }
 
 /**
@@ -54,13 +62,21 @@ export function checkSourceInCluster(
     preservingNodes: preservingNodes(bound, ip),
     findings: report.nodes.flatMap(({ findings }) => findings),
   };
-  const servedBy = bound.filter(({ state }) => servesSome(state)).map(({ node }) => node);
-  return {
+  const guarded = report.nodes.filter(mayBeGuarded).map(({ node }) => node);
+  const servedBy = bound
+    .filter(({ node, state }) => servesSome(state) && !guarded.includes(node))
+    .map(({ node }) => node);
+  const facts = { ...subject, bypass: bypassIn(service), leftToPod: portsLeftToPod(inFamily) };
+  const check = {
     ip,
-    ...checkSourceRanges(
-      { ...subject, bypass: bypassIn(service), leftToPod: portsLeftToPod(inFamily) },
-      ip,
-    ),
+    ...checkSourceRanges(facts, ip),
     servedBy: checkSourceRanges(subject, ip).admitted ? servedBy : undefined,
+  };
+  if (!check.admitted || guarded.length === 0) return check;
+  return {
+    ...check,
+    admitted: null,
+    message: `No source range keeps ${ip} out, but a NetworkPolicy may on ${guarded.join(', ')}. Only the svclb of such a node knows.`,
+    next: `in that node's svclb pod, run svclb explain ${shellWord(nameOf(service))} --from ${ip}`,
   };
 }

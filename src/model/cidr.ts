@@ -13,6 +13,12 @@ function maskOf(prefix: number, groupIndex: number): number {
   return (0xffff_0000 >>> bits) & 0xffff;
 }
 
+function cidrOf(address: readonly number[], prefix: number): Cidr {
+  const groups = address.map((group, index) => group & maskOf(prefix, index));
+  const family = groups.length === 2 ? 'IPv4' : 'IPv6';
+  return { text: `${fromGroups(groups)}/${prefix}`, family, prefix, groups };
+}
+
 /** Reads every form that the API stores: spaces, leading zeros, host bits, IPv4-mapped. */
 export function parseCidr(text: string): Cidr | undefined {
   const [, address = '', length] = /^([^/]+)\/(\d+)$/.exec(text.trim()) ?? [];
@@ -23,9 +29,35 @@ export function parseCidr(text: string): Cidr | undefined {
     groups = groups.slice(6);
     prefix -= 96;
   }
-  groups = groups.map((group, index) => group & maskOf(prefix, index));
-  const family = groups.length === 2 ? 'IPv4' : 'IPv6';
-  return { text: `${fromGroups(groups)}/${prefix}`, family, prefix, groups };
+  return cidrOf(groups, prefix);
+}
+
+export function parseCidrs(texts: readonly string[]): Cidr[] {
+  return texts.flatMap((text) => parseCidr(text) ?? []);
+}
+
+function hasGroups(range: Cidr, groups: readonly number[]): boolean {
+  return (
+    range.groups.length === groups.length &&
+    groups.every((group, index) => (group & maskOf(range.prefix, index)) === range.groups[index])
+  );
+}
+
+/** Two CIDRs overlap only if one covers the other. */
+export function covers(outer: Cidr, inner: Cidr): boolean {
+  return outer.prefix <= inner.prefix && hasGroups(outer, inner.groups);
+}
+
+/** The fewest CIDRs that hold every address of `range` that is in none of `holes`. */
+export function subtractRanges(range: Cidr, holes: readonly Cidr[]): Cidr[] {
+  if (holes.some((hole) => covers(hole, range))) return [];
+  const inside = holes.filter((hole) => covers(range, hole));
+  if (inside.length === 0) return [range];
+  const { groups, prefix } = range;
+  const upper = groups.map((group, index) =>
+    index === prefix >> 4 ? group | (0x8000 >> (prefix & 15)) : group,
+  );
+  return [groups, upper].flatMap((half) => subtractRanges(cidrOf(half, prefix + 1), inside));
 }
 
 /** A range never matches an address of the other family. An unreadable address matches nothing. */
@@ -35,11 +67,7 @@ export function inRanges(ranges: readonly Cidr[], address: string): boolean {
   const parsed = toGroups(zone === -1 ? address : address.slice(0, zone));
   if (parsed === undefined) return false;
   const groups = isMapped(parsed) ? parsed.slice(6) : parsed;
-  return ranges.some(
-    (range) =>
-      range.groups.length === groups.length &&
-      groups.every((group, index) => (group & maskOf(range.prefix, index)) === range.groups[index]),
-  );
+  return ranges.some((range) => hasGroups(range, groups));
 }
 
 /** The CIDR that holds this address alone. */

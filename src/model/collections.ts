@@ -19,3 +19,7 @@ export function cached<K extends object, V>(cache: WeakMap<K, V>, key: K, comput
   cache.set(key, value);
   return value;
 }
+
+export function sameItems<T>(a: readonly T[], b: readonly T[]): boolean {
+  return a.length === b.length && a.every((item, index) => item === b[index]);
+}

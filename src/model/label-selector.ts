@@ -3,7 +3,7 @@ import { quote } from './text.ts';
 
 // Label selectors as `kubectl -l` takes them.
 
-type Requirement = { key: string } & (
+export type Requirement = { key: string } & (
   | { operator: 'exists' | 'absent' }
   | { operator: 'in' | 'notin'; values: string[] }
   | { operator: '>' | '<'; bound: string }
@@ -83,7 +83,7 @@ function holds(requirement: Requirement, value: string | undefined): boolean {
 }
 
 export function matchesLabels(
-  { requirements }: LabelSelector,
+  { requirements }: Pick<LabelSelector, 'requirements'>,
   labelOf: (key: string) => string | undefined,
 ): boolean {
   return requirements.every((requirement) => holds(requirement, labelOf(requirement.key)));

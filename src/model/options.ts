@@ -44,6 +44,7 @@ export interface Options {
   leaseNamespace?: string;
   ipMode: IpMode | 'auto';
   hooks: 'auto' | 'on' | 'off';
+  networkPolicy: 'on' | 'off';
   clientAddress: ClientAddress;
   /** The bit of the packet mark that the return rules use. */
   markBit: number;
@@ -81,4 +82,11 @@ export function isChoosing({ names, selector }: Pick<Options, 'names' | 'selecto
 
 export function usesHooks(options: Pick<Options, 'mode' | 'hooks'>): boolean {
   return options.hooks === 'on' || (options.hooks === 'auto' && options.mode === 'node');
+}
+
+/** Whether clients are to be judged by the NetworkPolicies of this node's pods. */
+export function enforcesPolicies(
+  options: Partial<Pick<Options, 'nodeName' | 'networkPolicy'>>,
+): boolean {
+  return options.nodeName !== undefined && options.networkPolicy === 'on';
 }

@@ -53,6 +53,23 @@ export interface PortMove {
   owner?: string;
 }
 
+/** What the NetworkPolicies let through to one port of a pod on this node. */
+export interface Guard {
+  /** Those that select the pod, as `namespace/name`. */
+  policies: string[];
+  /** The CIDRs of the clients that get through, this host included. Null admits everyone. */
+  allowedClients: string[] | null;
+  /** No client outside this host and the pod network gets through. */
+  clusterOnly?: true;
+  /** The pod's labels are not known yet, so `policies` are those that might select it. */
+  pending?: true;
+}
+
+export interface GuardReport extends Guard {
+  /** The backends that have this verdict, as `address:port`. */
+  backends: string[];
+}
+
 export interface PortReport {
   name: string;
   port: number;
@@ -63,6 +80,8 @@ export interface PortReport {
   listeners: ListenerReport[];
   /** `address:port`, of all the port's listeners. */
   backends: string[];
+  /** Present where NetworkPolicy is enforced. A backend that none of them lists is not judged. */
+  guards?: GuardReport[];
   /** Open connections or flows. Only a running instance knows. */
   open?: number;
   findings: Finding[];

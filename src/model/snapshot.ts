@@ -1,4 +1,5 @@
 import type { Family, Protocol } from './address.ts';
+import type { PolicyObjects } from './network-policy.ts';
 import type { IpMode } from './options.ts';
 
 // The objects that a plan is made from: only the fields in use, with the API's defaults applied
@@ -102,7 +103,6 @@ export interface K3sFlags {
   /** Whether ServiceLB is on. Only a server knows. */
   serviceLb?: boolean;
   noCloudController: boolean;
-  noNetworkPolicy: boolean;
   rootless: boolean;
 }
 
@@ -150,6 +150,8 @@ export interface Snapshot {
    * In a cluster, an external IP is not served before it appears here.
    */
   addressOwners: Record<string, string | null>;
+  /** Absent where policies are not read, and in a snapshot that version 0.1 saved. */
+  networkPolicy?: PolicyObjects;
   unmatched?: UnmatchedName[];
   warnings: SourceWarning[];
   /** Saved by an earlier process: good for serving, but not for publishing or turning ready. */

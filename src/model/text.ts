@@ -18,3 +18,9 @@ export function quote(text: string): string {
 export function compareText(a: string, b: string): number {
   return a < b ? -1 : Number(a > b);
 }
+
+/** A list for a message, as in `a, b, c, d and 7 more`. */
+export function abbreviate(items: readonly string[], shown = 4): string {
+  const more = items.length - shown;
+  return `${items.slice(0, shown).join(', ')}${more > 0 ? ` and ${more} more` : ''}`;
+}

@@ -1,4 +1,4 @@
-import { SOURCE_RANGES_ANNOTATION, TOLERATIONS_ANNOTATION } from '../model/names.ts';
+import { TOLERATIONS_ANNOTATION } from '../model/names.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
 import { addressesOn, type PlanContext } from './plan-context.ts';
@@ -12,11 +12,6 @@ const MAX_SERVICES_NAMED = 3;
 
 function firstNames(services: Service[]): string[] {
   return services.map(nameOf).toSorted(compareText).slice(0, MAX_SERVICES_NAMED);
-}
-
-/** 0.0.0.0/0 counts too, since it shows that the Service is meant to be open to everyone. */
-function hasSourceRanges({ sourceRanges, annotations }: Service): boolean {
-  return sourceRanges.length > 0 || Boolean(annotations[SOURCE_RANGES_ANNOTATION]?.trim());
 }
 
 function serviceLbReasons({ options, nodes, node }: PlanContext): K3sReason[] {
@@ -34,27 +29,14 @@ function serviceLbReasons({ options, nodes, node }: PlanContext): K3sReason[] {
 function nodeReasons(services: Service[], plans: ServicePlan[], context: PlanContext): K3sReason[] {
   const flags = context.node?.k3s;
   const reasons: K3sReason[] = [];
-  const planned = (candidates: Service[], test: (plan: ServicePlan) => boolean): Service[] => {
-    const names = new Set(candidates.length === 0 ? [] : plans.filter(test).map(nameOf));
-    return candidates.filter((service) => names.has(nameOf(service)));
-  };
-
   if (flags?.rootless) reasons.push({ kind: 'rootless' });
 
-  const withTolerations = services.filter(
-    ({ annotations }) => TOLERATIONS_ANNOTATION in annotations,
+  const annotated = services.filter(({ annotations }) => TOLERATIONS_ANNOTATION in annotations);
+  const served = new Set(
+    annotated.length === 0 ? [] : plans.filter(({ ours }) => ours).map(nameOf),
   );
-  const ignored = planned(withTolerations, ({ ours }) => ours);
+  const ignored = annotated.filter((service) => served.has(nameOf(service)));
   if (ignored.length > 0) reasons.push({ kind: 'tolerations', services: firstNames(ignored) });
-
-  const open = flags?.noNetworkPolicy === false ? services.filter((s) => !hasSourceRanges(s)) : [];
-  const unguarded = planned(
-    open,
-    (plan) => plan.ports.length > 0 && plan.publication?.ipMode !== 'VIP',
-  );
-  if (unguarded.length > 0) {
-    reasons.push({ kind: 'network-policy-bypassed', services: firstNames(unguarded) });
-  }
 
   const usesProxyMode = plans.some(({ publication }) => publication?.ipMode === 'Proxy');
   if (usesProxyMode && addressesOn(/^cilium_host$/, context.host).length > 0)

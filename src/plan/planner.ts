@@ -1,4 +1,4 @@
-import { groupBy } from '../model/collections.ts';
+import { groupBy, sameItems } from '../model/collections.ts';
 import type { HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
 import {
@@ -21,6 +21,7 @@ import {
   hostReasons,
   makePlanContext,
 } from './plan-context.ts';
+import { PolicyStage } from './policy/stage.ts';
 import { choiceReasons } from './service/chosen.ts';
 import { draftService } from './service/draft.ts';
 import type { Plan, ServicePlan } from './types.ts';
@@ -36,8 +37,9 @@ interface CachedDraft {
 }
 
 /**
- * Turns a snapshot into a plan, in two stages. `draftService` plans each Service as if it were the
- * only one, and `resolveConflicts` then decides who gets each contested socket.
+ * Turns a snapshot into a plan, in three stages. `draftService` plans each Service as if it were
+ * the only one, `PolicyStage` limits who may reach its backends, and `resolveConflicts` decides who
+ * gets each contested socket.
  *
  * The result depends on the arguments alone. Drafts are cached only so that a change to one
  * Service's endpoints does not replan every Service.
@@ -50,6 +52,7 @@ export class Planner {
    * `--auto-ports` drafts a Service twice: with the ports that it asks for, then with its moves.
    */
   #movedDrafts = new WeakMap<Service, CachedDraft>();
+  #policyStage = new PolicyStage();
 
   constructor(options: Options) {
     this.#options = options;
@@ -61,6 +64,7 @@ export class Planner {
     if (contextText !== this.#contextText) {
       this.#drafts = new WeakMap();
       this.#movedDrafts = new WeakMap();
+      this.#policyStage = new PolicyStage();
     }
     this.#contextText = contextText;
 
@@ -93,10 +97,12 @@ export class Planner {
     const services = snapshot.services.toSorted(byName);
     const slices = groupBy(snapshot.slices, (slice) => `${slice.namespace}/${slice.serviceName}`);
     const addresses = ownAddresses ? deriveAddresses(services, inUse.addresses) : undefined;
+    const applyPolicies = this.#policyStage.prepare(snapshot, context);
     const draftOf = (service: Service, moves?: Assignments['moves']): ServicePlan => {
       const name = nameOf(service);
       const assignments = { derivedAddress: addresses?.get(name), moves };
-      return this.#draft(service, slices.get(name)?.toSorted(byName) ?? [], assignments, context);
+      const own = slices.get(name)?.toSorted(byName) ?? [];
+      return applyPolicies(this.#draft(service, own, assignments, context), own);
     };
     if (!autoPorts) return services.map((service) => draftOf(service));
     const asked = new Map(services.map((service) => [draftOf(service), service]));
@@ -116,9 +122,7 @@ export class Planner {
     const assignmentsText = JSON.stringify(assignments);
     const cachedDraft = drafts.get(service);
     const unchanged =
-      cachedDraft?.assignmentsText === assignmentsText &&
-      cachedDraft.slices.length === slices.length &&
-      cachedDraft.slices.every((slice, index) => slice === slices[index]);
+      cachedDraft?.assignmentsText === assignmentsText && sameItems(cachedDraft.slices, slices);
     if (unchanged) return cachedDraft.draft;
     const draft = draftService(service, slices, { ...context, ...assignments });
     drafts.set(service, { slices, assignmentsText, draft });

@@ -3,7 +3,7 @@ import { cached } from '../model/collections.ts';
 import type { HostPort } from '../model/host.ts';
 import type { IpMode, Via } from '../model/options.ts';
 import type { Backends, Listener, RelayedService } from '../model/relay.ts';
-import type { PortMove, ServiceReport } from '../model/report.ts';
+import type { Guard, PortMove, ServiceReport } from '../model/report.ts';
 import type { Service, ServiceProtocol, Snapshot } from '../model/snapshot.ts';
 import type { KubeProxyRule } from './conflicts/kube-proxy.ts';
 import type { ChoiceReason } from './reasons/choice.ts';
@@ -49,6 +49,8 @@ export interface PortPlan {
   pools: PoolPlan[];
   /** The Service's hostNetwork endpoints on this host whose target port equals `listenPort`. */
   hostPods?: HostPort[];
+  /** What NetworkPolicy says of the backends that are pods of this node. Absent if it is not read. */
+  guards?: { backend: SocketAddress; guard: Guard }[];
   reasons: PortReason[];
 }
 

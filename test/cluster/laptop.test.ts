@@ -468,7 +468,7 @@ const WITHOUT_CASE = {
   'the API server refuses such a Service': 'BadSourceRange',
   'the cure needs root': 'BindFailed',
   'only on a node, or with hooks or --publish':
-    'AnnotationsBypassed BackendsSeeNode CarriedByKubeProxy CiliumIpMode HookFailed HostPortRule InputFilter KlipperMode LeftToPod NetworkPolicyBypassed NoLocalEndpoint NodeExcluded NodeMissing NodeNotEnabled NothingToPublish OtherPool RootlessK3s ServiceLbOn SourceRangesBypassed TolerationsIgnored UpdateHeldBack VIPDeclined',
+    'AnnotationsBypassed BackendsSeeNode CarriedByKubeProxy CiliumIpMode GuardedByPolicy HookFailed HostPortRule InputFilter KlipperMode LeftToPod NoLocalEndpoint NoOutsideClient NodeExcluded NodeMissing NodeNotEnabled NothingToPublish OtherPool RootlessK3s ServiceLbOn SourceRangesBypassed TolerationsIgnored UpdateHeldBack VIPDeclined',
 };
 
 test('each code of the planner has a case, or a reason to have none', () => {

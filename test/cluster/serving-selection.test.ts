@@ -54,7 +54,6 @@ test('the report tells what the move from k3s changes, and the address that a po
   expect(peer).not.toBe(nodes[0].ipv4);
   expect(await told()).toMatchObject({
     BackendsSeeNode: expect.stringContaining(`pods see ${peer} `),
-    NetworkPolicyBypassed: expect.stringContaining('default/moved'),
     TolerationsIgnored: expect.stringContaining('default/moved'),
     ServiceLbOn: expect.stringContaining('node-1'),
   });

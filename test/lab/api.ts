@@ -13,6 +13,7 @@ const GROUPS: Record<string, RegExp> = {
   'discovery.k8s.io/v1': /^EndpointSlice$/,
   'coordination.k8s.io/v1': /^Lease$/,
   'rbac.authorization.k8s.io/v1': /Role/,
+  'networking.k8s.io/v1': /^NetworkPolicy$/,
   'apps/v1': /^(DaemonSet|Deployment)$/,
 };
 const CLUSTER_SCOPED = /^(Node|Namespace|Cluster.*|PriorityClass)$/;
@@ -29,7 +30,7 @@ function collectionOf({
 }: Reference): string {
   const root = apiVersion === 'v1' ? '/api/v1' : `/apis/${apiVersion}`;
   const scope = CLUSTER_SCOPED.test(kind) || namespace === '' ? '' : `/namespaces/${namespace}`;
-  const plural = kind === 'Endpoints' ? kind : `${kind}${kind.endsWith('s') ? 'es' : 's'}`;
+  const plural = kind === 'Endpoints' ? kind : `${kind.replace(/s$/, 'se').replace(/y$/, 'ie')}s`;
   return `${root}${scope}/${plural.toLowerCase()}`;
 }
 

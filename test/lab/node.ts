@@ -24,6 +24,8 @@ export interface PodOptions extends Pick<BackendOptions, 'tellsPeer' | 'onConnec
   labels?: Record<string, string>;
   /** 8080 by default, TCP and UDP. */
   port?: number;
+  /** Names the TCP port. */
+  portName?: string;
   /** Echoes, where by default it answers with its name. */
   echo?: boolean;
   ready?: boolean;
@@ -108,7 +110,8 @@ export async function createNode(
     );
 
     const object = ref('Pod', podName, pod.namespace);
-    const spec = { nodeName: name, containers: [{ name: 'backend', image: 'none' }] };
+    const ports = pod.portName && [{ name: pod.portName, containerPort: port }];
+    const spec = { nodeName: name, containers: [{ name: 'backend', image: 'none', ports }] };
     await api.create({ ...object, metadata: { ...object.metadata, labels }, spec });
     const setReady = (isReady: boolean): Promise<void> =>
       api.patchStatus(object, {

@@ -5,13 +5,12 @@ import { readK3sFlags } from '../../src/sources/objects/k3s-flags.ts';
 import { HOST, LOCAL, node, planned, service, slice } from './fixtures.ts';
 
 const MOVED = 'server --disable traefik,servicelb';
-const RANGES = { sourceRanges: ['0.0.0.0/0'] };
 
 const flagsOf = (text: string) =>
   readK3sFlags(new Field({ metadata: { annotations: { 'k3s.io/node-args': text } } }));
 
 /** The host's findings, with `command` as the command line of k3s, if it is k3s. */
-function findings(command: string | undefined, web: object = RANGES, given: any = {}) {
+function findings(command: string | undefined, web: object = {}, given: any = {}) {
   const k3s = command && flagsOf(JSON.stringify(command.split(' ')));
   const snapshot = { nodes: [node({ k3s })], ...given.snapshot };
   const { report } = planned([service('web', web), slice('web')], { ...given, snapshot });
@@ -29,13 +28,12 @@ const withInterfaces = (addresses: Record<string, string>) => ({
   },
 });
 
-test.each([
-  [undefined, {}],
-  [MOVED, RANGES],
-  ['agent --server https://a', RANGES],
-])('an ordinary plan on %s gains no finding', (command, web) => {
-  expect(Object.keys(findings(command, web))).toEqual(['BackendsSeeNode']);
-});
+test.each([undefined, MOVED, 'agent --server https://a'])(
+  'an ordinary plan on %s gains no finding',
+  (command) => {
+    expect(Object.keys(findings(command))).toEqual(['BackendsSeeNode']);
+  },
+);
 
 test.each([
   ['server', true],
@@ -78,18 +76,6 @@ test.each([
   expect('RootlessK3s' in findings(`${MOVED} ${flag}`)).toBe(isRootless);
 });
 
-test.each([
-  ['it is relayed and open', MOVED, {}, true],
-  ['an agent relays it', 'agent', {}, true],
-  ['it has source ranges', MOVED, { sourceRanges: ['10.0.0.0/8'] }, false],
-  ['kube-proxy carries it', MOVED, { externalTrafficPolicy: 'Local' }, false],
-  ['it is not ours', MOVED, { type: 'ClusterIP' }, false],
-  ['no policy is enforced', `${MOVED} --disable-network-policy`, {}, false],
-])('where %s, the loss of NetworkPolicy is told or not', (_, command, web, isTold) => {
-  const message = findings(command, web).NetworkPolicyBypassed?.message ?? '';
-  expect(/loadBalancerSourceRanges.*default\/web/.test(message)).toBe(isTold);
-});
-
 test('tolerations on a Service of ours are not ignored in silence', () => {
   const annotations = { [TOLERATIONS_ANNOTATION]: '[]' };
   expect(findings(undefined, { annotations }).TolerationsIgnored.message).toContain('default/web');
@@ -98,7 +84,7 @@ test('tolerations on a Service of ours are not ignored in silence', () => {
 
 test("pods are said to see the bridge's address, and the tunnel's on other nodes", () => {
   const given = withInterfaces({ cni0: '10.42.0.1', 'flannel.1': '10.42.0.0' });
-  expect(findings(MOVED, RANGES, given).BackendsSeeNode.message).toMatch(
+  expect(findings(MOVED, {}, given).BackendsSeeNode.message).toMatch(
     /10\.42\.0\.1 on this node.* 10\.42\.0\.0 on others/,
   );
 });

@@ -8,6 +8,7 @@ import { ManifestSource } from '../../src/sources/manifests/source.ts';
 import { readStandardInput } from '../../src/sources/manifests/standard-input.ts';
 import {
   manifest,
+  networkPolicy,
   onCleanup,
   service,
   silentLog,
@@ -188,4 +189,16 @@ describe.concurrent('later', () => {
     await shows('a');
     expect(history.map(namesIn)).toEqual(['a,z', 'a']);
   });
+});
+
+test.each([
+  [{ nodeName: 'n1', networkPolicy: 'on' }, [expect.stringContaining('it is not enforced')]],
+  [{ nodeName: 'n1', networkPolicy: 'off' }, []],
+  [{ networkPolicy: 'on' }, []],
+] as const)('with %o, a NetworkPolicy in a manifest gives the warnings %o', async (flags, told) => {
+  const { path } = manifest([service('web', 80), networkPolicy('deny', {}, [])]);
+  const source = new ManifestSource({ files: [path], ...flags }, silentLog);
+  onCleanup(() => source.stop());
+  await source.start(() => {});
+  expect(source.snapshot()?.warnings.map(({ message }) => message)).toEqual(told);
 });

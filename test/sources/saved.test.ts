@@ -7,11 +7,27 @@ import { decode, encode } from '../../src/sources/saved/format.ts';
 import { identityOf } from '../../src/sources/saved/identity.ts';
 import { SavingSource } from '../../src/sources/saved/source.ts';
 import { planned, service, snapshotOf } from '../plan/fixtures.ts';
-import { onCleanup, recordingLog, tempDir } from '../support/index.ts';
+import { namespace, pod, policyObjects } from '../plan/policy-fixtures.ts';
+import { networkPolicy, onCleanup, recordingLog, tempDir } from '../support/index.ts';
 
 /** As the first release with --state-dir wrote it. Never edit it: later releases must read it. */
 const V1 = fs.readFileSync('test/sources/snapshot-v1.json', 'utf8');
 const { identity: IDENTITY, snapshot: OBJECTS } = JSON.parse(V1);
+
+const POLICY_OBJECTS = policyObjects([
+  networkPolicy('web', { app: 'web' }, [
+    {
+      from: [
+        { ipBlock: { cidr: '192.0.2.0/24', except: ['192.0.2.64/26'] } },
+        { podSelector: { matchExpressions: [{ key: 'app', operator: 'Exists' }] } },
+        { namespaceSelector: { matchLabels: { team: 'a' } } },
+      ],
+      ports: [{ port: 'http' }, { protocol: 'UDP', port: 53, endPort: 54 }, {}],
+    },
+  ]),
+  pod('web', ['10.42.0.5'], { app: 'web' }, { ports: [{ name: 'http', containerPort: 8080 }] }),
+  namespace('default', { team: 'a' }),
+]);
 
 function edited(edit: (file: any) => unknown): string {
   const file = JSON.parse(V1);
@@ -38,7 +54,7 @@ describe('the format', () => {
     ]);
   });
 
-  test("keeps k3s's flags", () => {
+  test("keeps k3s's flags, with the one that only version 0.1 reads", () => {
     const k3s = {
       serviceLb: true,
       noCloudController: true,
@@ -47,6 +63,26 @@ describe('the format', () => {
     };
     const text = edited((file) => (file.snapshot.nodes[0].k3s = k3s));
     expect(JSON.parse(encode(decode(text, IDENTITY), IDENTITY))).toEqual(JSON.parse(text));
+  });
+
+  test('keeps the policies and the pods that they are judged by', () => {
+    const snapshot = { ...decode(V1, IDENTITY).snapshot, networkPolicy: POLICY_OBJECTS };
+    const text = encode({ savedAt: new Date(), snapshot }, IDENTITY);
+    expect(decode(text, IDENTITY).snapshot).toEqual(snapshot);
+  });
+
+  test('is damaged if it lacks a list that would admit more when empty', () => {
+    const lists = pathsIn(POLICY_OBJECTS).filter((path) =>
+      /^(?:policies|pods|ingress|from|ports|except|values|podSelector)$/.test(path.at(-1)!),
+    );
+    expect(lists.length).toBeGreaterThan(8);
+    for (const path of lists) {
+      const text = edited(({ snapshot }) => {
+        snapshot.networkPolicy = JSON.parse(JSON.stringify(POLICY_OBJECTS));
+        delete path.slice(0, -1).reduce((at, key) => at[key], snapshot.networkPolicy)[path.at(-1)!];
+      });
+      expect(() => decode(text, IDENTITY), path.join('.')).toThrow('it is damaged');
+    }
   });
 
   test('may gain fields', () => {

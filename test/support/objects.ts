@@ -102,3 +102,23 @@ export function serviceWith(
     ),
   ];
 }
+
+/** A NetworkPolicy for the pods that have these labels. */
+export function networkPolicy(
+  name: string,
+  matchLabels: Record<string, string>,
+  ingress: object[],
+  namespace = 'default',
+): KubeObject {
+  return {
+    apiVersion: 'networking.k8s.io/v1',
+    kind: 'NetworkPolicy',
+    metadata: { name, namespace },
+    spec: { podSelector: { matchLabels }, ingress },
+  };
+}
+
+/** An ingress rule that admits these CIDRs. */
+export function fromBlocks(...cidrs: string[]): { from: object[] } {
+  return { from: cidrs.map((cidr) => ({ ipBlock: { cidr } })) };
+}

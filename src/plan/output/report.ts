@@ -5,6 +5,8 @@ import type { Options } from '../../model/options.ts';
 import { backendOf, type PortStats } from '../../model/relay.ts';
 import type {
   Finding,
+  Guard,
+  GuardReport,
   ListenerReport,
   PortReport,
   Report,
@@ -83,6 +85,16 @@ function firewallReasons({ port, protocol }: PortPlan, { firewall }: Observation
   return taken ? [{ kind: 'host-port-rule' }] : [];
 }
 
+function reportGuards(guards: NonNullable<PortPlan['guards']>): GuardReport[] {
+  const reports = new Map<Guard, GuardReport>();
+  for (const { backend, guard } of guards) {
+    cached(reports, guard, () => ({ backends: [], ...guard })).backends.push(
+      formatAddress(backend),
+    );
+  }
+  return [...reports.values()];
+}
+
 function reportPort(port: PortPlan, subject: ServiceRef, lookups: Lookups): PortReport {
   // The published addresses come first, since a table may have room for only one.
   const listeners = port.pools
@@ -130,6 +142,7 @@ function reportPort(port: PortPlan, subject: ServiceRef, lookups: Lookups): Port
       const all = port.pools.flatMap((pool) => pool.backends.map((each) => backendOf(each, pool)));
       return [...new Set(all.map(formatAddress))];
     },
+    guards: port.guards && reportGuards(port.guards),
     open: lookups.stats && (open ?? 0),
     findings,
   };

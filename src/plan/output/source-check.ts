@@ -4,7 +4,9 @@ import { isExemptClient } from '../../model/client-address.ts';
 import { SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import type { Bypass, ListenerReport, ServiceReport } from '../../model/report.ts';
 import { isLoopbackOnly, isOnLoopback, servesSome } from '../../model/states.ts';
+import { abbreviate } from '../../model/text.ts';
 import { bypassFix, bypassText } from '../reasons/advisory.ts';
+import { checkPolicies } from './policy-check.ts';
 
 // `explain --from`: whether the source ranges let a client in, whether svclb or kube-proxy carries
 // its traffic, and which source address the pod sees.
@@ -15,6 +17,8 @@ export interface SourceCheck {
   carriedBy?: ServiceReport['carriedBy'];
   /** Whose address the pod then sees as the source. */
   podSees?: 'client' | 'node';
+  /** The ports, as in `53/UDP`, on which NetworkPolicy refuses it. Absent if there is none. */
+  deniedPorts?: string[];
   message: string;
   next?: string;
 }
@@ -102,9 +106,8 @@ export function checkSourceRanges(service: ServiceFacts, ip: string): SourceChec
   if (match !== undefined) {
     return admit(ip, `${ip} is admitted by the source range ${match.text}.`, carriedBy, service);
   }
-  const more = sourceRanges.length - RANGES_SHOWN;
-  const listed = sourceRanges.slice(0, RANGES_SHOWN).join(', ') || 'none can be read';
-  const outside = `it is in none of the source ranges (${listed}${more > 0 ? ` and ${more} more` : ''})`;
+  const listed = abbreviate(sourceRanges, RANGES_SHOWN) || 'none can be read';
+  const outside = `it is in none of the source ranges (${listed})`;
   const bypass = bypassFor(ip, service);
   if (bypass !== undefined) {
     const why = `${ip} gets in, though ${outside}: they do not apply to ${bypassText(bypass)}.`;
@@ -158,5 +161,7 @@ export function checkSource(service: ServiceReport, ip: string): SourceCheck {
     );
   const unlessServed = isBypassed ? 'kube-proxy' : undefined;
   const carriedBy = isServed ? service.carriedBy : unlessServed;
-  return checkSourceRanges({ ...service, carriedBy, leftToPod: portsLeftToPod(service, ip) }, ip);
+  const facts = { ...service, carriedBy, leftToPod: portsLeftToPod(service, ip) };
+  const byRanges = checkSourceRanges(facts, ip);
+  return byRanges.admitted ? checkPolicies(service, ip, byRanges) : byRanges;
 }

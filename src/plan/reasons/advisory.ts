@@ -1,4 +1,5 @@
 import type { Bypass, Finding } from '../../model/report.ts';
+import { abbreviate } from '../../model/text.ts';
 import { describeHidden, type HiddenCause } from './client-address.ts';
 import { annotate, edit, error, note, type ServiceRef, warning } from './next-steps.ts';
 
@@ -9,13 +10,6 @@ export type Advisory =
   | { kind: 'ip-mode-dropped' | 'annotated-ranges-bypassed' }
   | { kind: 'client-address-hidden'; cause: HiddenCause }
   | { kind: 'bypassed'; bypass: Bypass; isRestricted: boolean; isAnnotated: boolean };
-
-const MAX_ITEMS_SHOWN = 4;
-
-function abbreviate(items: string[]): string {
-  const more = items.length - MAX_ITEMS_SHOWN;
-  return `${items.slice(0, MAX_ITEMS_SHOWN).join(', ')}${more > 0 ? ` and ${more} more` : ''}`;
-}
 
 /** As in "kube-proxy takes the traffic to …". */
 export function bypassText({ externalIPs, ports }: Bypass): string {

@@ -43,7 +43,7 @@ function describeSource({ bridge, tunnel }: { bridge: string[]; tunnel: string[]
       : `${bridge.join(' or ')} on this node${onOthers}`;
   return note(
     'BackendsSeeNode',
-    `In place of the client's address, pods see ${seen}. Use that in an ipBlock or a PROXY trust list. A Service under svclb/client-address: preserve, or --client-address preserve, gets the client's. Either way NetworkPolicy keeps no client from a pod on this node, while loadBalancerSourceRanges does.`,
+    `In place of the client's address, pods see ${seen}. Use that in a PROXY trust list. A Service under svclb/client-address: preserve, or --client-address preserve, gets the client's.`,
   );
 }
 

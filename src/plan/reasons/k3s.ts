@@ -8,7 +8,6 @@ export type K3sReason =
   | { kind: 'service-lb-unknown' }
   | { kind: 'rootless' }
   | { kind: 'tolerations'; services: string[] }
-  | { kind: 'network-policy-bypassed'; services: string[] }
   | { kind: 'cilium' }
   | { kind: 'klipper-mode' };
 
@@ -48,12 +47,6 @@ export function describeK3s(reason: K3sReason): Finding {
         'TolerationsIgnored',
         `svclb does not follow ${TOLERATIONS_ANNOTATION}, as on ${reason.services.join(', ')}, so a node with such a taint serves nothing. Add the tolerations to svclb's DaemonSet or Helm values, where they count for every Service, and remove the annotation.`,
         'kubectl -n svclb-system edit daemonset svclb',
-      );
-    case 'network-policy-bypassed':
-      return warning(
-        'NetworkPolicyBypassed',
-        `NetworkPolicy does not guard a pod on this node from the clients that svclb relays, since k3s accepts all that comes from the node itself. Only loadBalancerSourceRanges does, and Services such as ${reason.services.join(', ')} have none.`,
-        'set spec.loadBalancerSourceRanges on each, to 0.0.0.0/0 where everyone may connect',
       );
     case 'cilium':
       return note(

@@ -7,6 +7,7 @@ import { selectorText } from '../../model/selector.ts';
 import { quote } from '../../model/text.ts';
 import { type Advisory, describeAdvisory } from './advisory.ts';
 import { describeHost } from './host.ts';
+import { describePolicy, type PolicyReason } from './network-policy.ts';
 import {
   annotate,
   change,
@@ -70,6 +71,7 @@ export type ServiceReason =
   | { kind: 'vip-declined'; obstacle: VipObstacle }
   | { kind: 'no-address' | 'nothing-to-publish' | 'annotation-selects-nothing' }
   | { kind: 'load-balancer-ip-unused'; ip: string; cause: LoadBalancerIpProblem }
+  | PolicyReason
   | Advisory;
 
 function alsoBind({ options }: ServiceRef, entry: string): string {
@@ -193,6 +195,9 @@ export function describeService(reason: ServiceReason, subject: ServiceRef): Fin
     case 'external-name':
     case 'nobody-admitted':
       return describeUnserved(reason, subject);
+    case 'guarded':
+    case 'no-outside-client':
+      return describePolicy(reason, subject);
     case 'external-ip':
       return describeExternalIp(reason.address, reason.cause, subject);
     case 'source-warning':

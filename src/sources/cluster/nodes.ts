@@ -30,8 +30,12 @@ export function nodeOf(object: JsonObject): ClusterNode {
   return readNode(new Field(object));
 }
 
+export function fieldEquals(field: string, value: string): string {
+  return `${field}=${value.replace(/[\\,=]/g, '\\$&')}`;
+}
+
 export function nodeNamed(name: string): Collection {
-  return { ...NODES, fieldSelector: `metadata.name=${name.replace(/[\\,=]/g, '\\$&')}` };
+  return { ...NODES, fieldSelector: fieldEquals('metadata.name', name) };
 }
 
 /** Nodes behind one NAT share an address. Our Node owns it if it is one of them, else the first by name. */

@@ -2,8 +2,8 @@ import type { KubeClient } from '../../kube/client.ts';
 import { worstHealth } from '../../kube/sync-health.ts';
 import { runCommand } from '../../model/command-line.ts';
 import type { Logger } from '../../model/log.ts';
-import { isChoosing, type Options } from '../../model/options.ts';
-import { ourExternalIps } from '../../model/ownership.ts';
+import { enforcesPolicies, isChoosing, type Options } from '../../model/options.ts';
+import { isOurLoadBalancer, ourExternalIps } from '../../model/ownership.ts';
 import type {
   Service,
   Snapshot,
@@ -18,11 +18,12 @@ import { NameSearch } from './name-search.ts';
 import { NamespaceWatch } from './namespace-watch.ts';
 import type { NodeView } from './nodes.ts';
 import { OwnNode } from './own-node.ts';
+import { PolicyWatch } from './policy-watch.ts';
 import { PortRenames } from './port-renames.ts';
 
 export type ClusterOptions = ChoiceOptions &
   Pick<Options, 'nodeName' | 'loadBalancerClass'> &
-  Partial<Pick<Options, 'typed'>>;
+  Partial<Pick<Options, 'typed' | 'networkPolicy'>>;
 
 /** A developer often has a Role in the context's namespace alone. Undefined if `-n` cannot help. */
 function narrowingAdvice(
@@ -51,6 +52,7 @@ export class ClusterSource implements Source {
   readonly #nameSearch: NameSearch;
   readonly #renames = new PortRenames(() => this.#changed());
   #nodes: NodeView | undefined;
+  #policies: PolicyWatch | undefined;
   #externalIps: string[] = [];
   #onChange = (): void => {};
   #synced = false;
@@ -83,9 +85,12 @@ export class ClusterSource implements Source {
 
   start(onChange: () => void): Promise<void> {
     this.#onChange = onChange;
-    const { nodeName } = this.#options;
+    const { nodeName, namespace } = this.#options;
     const deps = { client: this.#client, log: this.#log, onChange: () => this.#changed() };
     this.#nodes = nodeName === undefined ? new AllNodes(deps) : new OwnNode(deps, nodeName);
+    if (nodeName !== undefined && enforcesPolicies(this.#options)) {
+      this.#policies = new PolicyWatch(deps, nodeName, namespace);
+    }
     for (const watch of this.#watches) watch.start();
     return Promise.resolve();
   }
@@ -95,15 +100,15 @@ export class ClusterSource implements Source {
   }
 
   health(): SourceHealth {
-    return worstHealth(
-      [...this.#readableWatches(), this.#nodes].map((part) => part?.health() ?? {}),
-    );
+    const parts = [...this.#readableWatches(), this.#nodes, this.#policies];
+    return worstHealth(parts.flatMap((part) => part?.health() ?? []));
   }
 
   stop(): void {
     for (const watch of this.#watches) watch.stop();
     this.#nameSearch.stop();
     this.#nodes?.stop();
+    this.#policies?.stop();
   }
 
   /** A namespace that the account may not read does not hold up the others. */
@@ -133,6 +138,13 @@ export class ClusterSource implements Source {
       ourExternalIps(service, 'cluster', loadBalancerClass),
     );
     this.#nodes?.want(this.#externalIps);
+    this.#policies?.want(
+      services.filter(
+        (service) =>
+          isOurLoadBalancer(service, loadBalancerClass) ||
+          ourExternalIps(service, 'cluster', loadBalancerClass).length > 0,
+      ),
+    );
     if (this.#choice.namespaces !== undefined) {
       this.#nameSearch.want(this.#unmatched(services)?.map(({ name }) => name) ?? []);
     }
@@ -149,7 +161,7 @@ export class ClusterSource implements Source {
   #isComplete(): boolean {
     const owners = this.#nodes?.facts()?.addressOwners;
     const isRead = this.#readableWatches().every(({ synced }) => synced) && this.#nameSearch.isDone;
-    if (!isRead || owners === undefined) return false;
+    if (!isRead || owners === undefined || this.#policies?.synced === false) return false;
     return this.#externalIps.every((address) => address in owners);
   }
 
@@ -163,8 +175,9 @@ export class ClusterSource implements Source {
         services,
         slices: this.#renames.align(services, slices),
         ...facts,
+        networkPolicy: this.#policies?.objects,
         unmatched: this.#unmatched(services),
-        warnings: this.#watches.flatMap((watch) => watch.warnings()),
+        warnings: [...this.#watches, this.#policies].flatMap((watch) => watch?.warnings() ?? []),
       }
     );
   }

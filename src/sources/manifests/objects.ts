@@ -27,6 +27,8 @@ export interface ReadOptions {
   /** For an object that names none. */
   namespace: string;
   choice?: Choice;
+  /** Set where the user may expect a NetworkPolicy to be enforced. */
+  warnOfPolicies?: boolean;
 }
 
 export interface ObjectReader extends ReadOptions {
@@ -95,6 +97,9 @@ export function readObjects(field: Field, reader: ObjectReader, itemKind?: strin
     if (isMeantAsObject) kindField.missing();
     reader.warn(field, () => 'ignored: it has no kind, so it is not a Kubernetes object');
     return [];
+  }
+  if (kind === 'NetworkPolicy' && reader.warnOfPolicies) {
+    reader.warn(kindField, () => 'it is not enforced: svclb reads policies only from a cluster');
   }
   if (isExtension(kind, field.get('apiVersion').word() ?? '')) return [];
   if (kind.endsWith('List')) {

@@ -2,7 +2,7 @@ import { type FSWatcher, watch } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf } from '../../model/errors.ts';
 import type { Logger } from '../../model/log.ts';
-import type { Options } from '../../model/options.ts';
+import { enforcesPolicies, type Options } from '../../model/options.ts';
 import type { Snapshot, Source, SourceHealth } from '../../model/snapshot.ts';
 import { printable } from '../../model/text.ts';
 import { Loop } from '../../timing/loop.ts';
@@ -17,6 +17,10 @@ import { STDIN } from './standard-input.ts';
 const POLL_MS = 1000;
 /** The least time between scans in a busy folder. */
 const EVENT_GAP_MS = 10;
+
+type ManifestOptions = ChoiceOptions &
+  Pick<Options, 'files'> &
+  Partial<Pick<Options, 'nodeName' | 'networkPolicy'>>;
 
 /** Follows manifest files and folders. */
 export class ManifestSource implements Source {
@@ -38,13 +42,14 @@ export class ManifestSource implements Source {
   #stopped = false;
 
   /** `piped` is the text of `-f -`. */
-  constructor(options: ChoiceOptions & Pick<Options, 'files'>, log: Logger, piped = '') {
+  constructor(options: ManifestOptions, log: Logger, piped = '') {
     const { files, namespace = DEFAULT_NAMESPACE } = options;
     const names = files.map((path) => (path === STDIN.path ? STDIN.name : path));
     this.description = printable(names.join(', '));
     this.#log = log;
-    const read = { namespace, choice: new Choice(options, DEFAULT_NAMESPACE) };
-    this.#merger = new Merger(read.choice, this.description);
+    const choice = new Choice(options, DEFAULT_NAMESPACE);
+    const read = { namespace, choice, warnOfPolicies: enforcesPolicies(options) };
+    this.#merger = new Merger(choice, this.description);
     this.#inputs = files.map((path) =>
       path === STDIN.path
         ? { files: [{ path: STDIN.name, content: parseManifest(STDIN.name, piped, read) }] }

@@ -21,7 +21,6 @@ export function readK3sFlags(node: Field): K3sFlags | undefined {
       ? !disabled.some((name) => name.trim() === 'servicelb')
       : undefined,
     noCloudController: isSet('--disable-cloud-controller'),
-    noNetworkPolicy: isSet('--disable-network-policy'),
     rootless: isSet('--rootless'),
   };
 }

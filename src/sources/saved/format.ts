@@ -36,8 +36,12 @@ const MISMATCHES: [key: keyof Identity, other: string][] = [
 ];
 
 export function encode({ savedAt, snapshot }: SavedSnapshot, identity: Identity): string {
-  const { services, slices, nodes, nodeLabelsInUse, addressOwners, unmatched, warnings } = snapshot;
-  const objects = { services, slices, nodes, nodeLabelsInUse, addressOwners, unmatched, warnings };
+  // Version 0.1 rejects a file whose k3s flags lack `noNetworkPolicy`.
+  const nodes = snapshot.nodes.map((node) => ({
+    ...node,
+    k3s: node.k3s && { ...node.k3s, noNetworkPolicy: false },
+  }));
+  const objects = { ...snapshot, nodes, origin: undefined, stale: undefined };
   return `${JSON.stringify({ version: FORMAT_VERSION, identity, savedAt, snapshot: objects })}\n`;
 }
 

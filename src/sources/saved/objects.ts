@@ -4,64 +4,30 @@ import {
   type Endpoint,
   type K3sFlags,
   nameOf,
-  type ObjectName,
   type Service,
   type Slice,
   type Snapshot,
 } from '../../model/snapshot.ts';
 import { printable } from '../../model/text.ts';
-import { readDnsLabel } from '../objects/common.ts';
 import type { Field } from '../objects/field.ts';
 import { readAffinitySeconds, readCondition, readIngress, readPorts } from '../objects/service.ts';
 import { readPorts as readSlicePorts } from '../objects/slice.ts';
+import {
+  boolean,
+  choice,
+  dnsLabel,
+  ip,
+  list,
+  optionalList,
+  present,
+  readObjectName,
+  record,
+  text,
+} from './fields.ts';
+import { readPolicyObjects } from './policy-objects.ts';
 
 // Reads back a `Snapshot` that was saved as JSON. The planner trusts its input, so each object is
 // built anew, field by field, under the checks that it passed when it came from the API.
-
-function text(field: Field): string {
-  return field.text() ?? field.missing();
-}
-
-function boolean(field: Field): boolean {
-  return field.boolean() ?? field.missing();
-}
-
-function ip(field: Field): string {
-  return field.ip() ?? field.missing();
-}
-
-function dnsLabel(field: Field): string {
-  return readDnsLabel(field) ?? field.missing();
-}
-
-function choice<const T extends string>(field: Field, choices: readonly T[]): T {
-  return field.choice(choices) ?? field.missing();
-}
-
-/** A list that is missing must not pass for an empty one: no source ranges admit everyone. */
-function present(field: Field): Field {
-  return field.value === undefined ? field.missing() : field;
-}
-
-function list<T>(field: Field, read: (item: Field) => T): T[] {
-  return present(field).items().map(read);
-}
-
-function optionalList<T>(field: Field, read: (item: Field) => T): T[] | undefined {
-  return field.value === undefined ? undefined : list(field, read);
-}
-
-function record<T>(field: Field, read: (value: Field) => T): Record<string, T> {
-  return Object.fromEntries(
-    present(field)
-      .keys()
-      .map((key) => [key, read(field.get(key))]),
-  );
-}
-
-function readObjectName(object: Field): ObjectName {
-  return { namespace: dnsLabel(object.get('namespace')), name: dnsLabel(object.get('name')) };
-}
 
 function readService(service: Field): Service {
   const families = list(service.get('families'), (family) => choice(family, FAMILIES));
@@ -124,7 +90,6 @@ function readK3sFlags(flags: Field): K3sFlags | undefined {
   return {
     serviceLb: flags.get('serviceLb').boolean(),
     noCloudController: boolean(flags.get('noCloudController')),
-    noNetworkPolicy: boolean(flags.get('noNetworkPolicy')),
     rootless: boolean(flags.get('rootless')),
   };
 }
@@ -156,6 +121,7 @@ export function readSnapshot(snapshot: Field): Snapshot {
     nodes: list(snapshot.get('nodes'), readNode),
     nodeLabelsInUse: boolean(snapshot.get('nodeLabelsInUse')),
     addressOwners: record(snapshot.get('addressOwners'), (owner) => owner.text() ?? null),
+    networkPolicy: readPolicyObjects(snapshot.get('networkPolicy')),
     unmatched: optionalList(snapshot.get('unmatched'), (missing) => ({
       ...readObjectName(missing),
       index: missing.get('index').integer() ?? missing.get('index').missing(),
