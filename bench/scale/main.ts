@@ -11,6 +11,7 @@ import { disturbances } from './disturbance.ts';
 import { handoverCosts } from './handover.ts';
 import { idleCosts } from './idle.ts';
 import { manifestGrowth } from './manifests.ts';
+import { policyCosts } from './network-policy.ts';
 import { portForwardRates } from './port-forward.ts';
 import { type Section, type Target, targetTable } from './section.ts';
 import { type Stage, startStage } from './stage.ts';
@@ -22,6 +23,7 @@ const SECTIONS = [
   'rest',
   'cluster',
   'disturbance',
+  'policy',
   'manifests',
   'idle',
   'wide',
@@ -67,6 +69,7 @@ await runTool(USAGE, async () => {
     if (chosen.includes('cluster')) show(await clusterGrowth(await stage(), changes));
     if (chosen.includes('disturbance')) show(await disturbances(await stage()));
   });
+  if (chosen.includes('policy')) show(await withCleanup(() => policyCosts(changes)));
   if (chosen.includes('manifests')) show(await manifestGrowth(changes));
   if (chosen.includes('idle')) show(await idleCosts());
   if (chosen.includes('wide')) show(await wideChanges());
