@@ -15,6 +15,7 @@ image:
 #     drain-timeout: 2m       # The pod's grace period grows with it.
 #     force-update: true
 #     max-connections: 1000000
+#     network-policy: off     # The pod then gets no right to pods, namespaces or policies.
 #     reserved-ports: default,-22
 #
 # With --set, a list needs braces: --set 'flags.reserved-ports={default,-22}'. null unsets a flag.
@@ -47,6 +48,9 @@ tolerations:
 priorityClassName: system-node-critical
 
 podAnnotations: {}
+
+# Where SELinux is enforcing, the default type cannot use the state folder. Empty asks for no type.
+seLinuxType: spc_t
 
 # No limits: throttling or killing svclb would hit every Service on the node.
 resources:

@@ -6,7 +6,7 @@ import { optionsOf } from '../../src/cli/options.ts';
 import { type Invocation, parseRequest } from '../../src/cli/parse.ts';
 import type { Options } from '../../src/model/options.ts';
 import { requireKubernetes } from '../lab/index.ts';
-import { exec, tempDir } from '../support/index.ts';
+import { exec, tempDir, tempFile } from '../support/index.ts';
 import { byKind, CHART, environmentOf, helmCommand, parseObjects, render } from './helm.ts';
 
 const MONITORING = {
@@ -137,6 +137,36 @@ describe('flags', () => {
     expect([Role.metadata.namespace, RoleBinding.metadata.namespace]).toEqual(['123', '123']);
     expect(RoleBinding.subjects).toEqual(manifest.RoleBinding.subjects);
   });
+});
+
+describe('the rights that NetworkPolicy needs', () => {
+  async function granted(...args: string[]): Promise<string[]> {
+    const { rules } = (await render({}, { args })).ClusterRole;
+    const names: string[] = rules.flatMap(({ resources }) => resources);
+    return names.filter((name) => /^(networkpolicies|pods|namespaces)$/.test(name));
+  }
+  const inYaml = (value: string): string =>
+    `--values=${tempFile('values.yaml', `flags:\n  network-policy: ${value}\n`)}`;
+
+  test.for(['on', "'on'", 'null'])('are granted with network-policy: %s', async (value) => {
+    expect(await granted(inYaml(value))).toEqual(['networkpolicies', 'pods', 'namespaces']);
+  });
+
+  test.for(['off', "'off'", 'false'])('are not with network-policy: %s', async (value) => {
+    expect(await granted(inYaml(value))).toEqual([]);
+  });
+
+  test.for(['--set', '--set-string'])('are not with %s flags.network-policy=off', async (flag) => {
+    expect(await granted(flag, 'flags.network-policy=off')).toEqual([]);
+  });
+});
+
+test('the SELinux type is spc_t even where no value names it, and can be changed or left out', async () => {
+  const optionsWith = async (seLinuxType: string | null): Promise<unknown> =>
+    (await podSpec({ seLinuxType })).containers[0].securityContext.seLinuxOptions;
+  expect(await optionsWith(null)).toEqual({ type: 'spc_t', level: 's0' });
+  expect(await optionsWith('super_t')).toEqual({ type: 'super_t', level: 's0' });
+  expect(await optionsWith('')).toBeUndefined();
 });
 
 test.for(['v1.30.0', 'v1.34.1+k3s1', 'v1.30.2-eks-1552ad0', 'v1.30.0-gke.1167000'])(

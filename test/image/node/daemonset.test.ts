@@ -5,7 +5,7 @@ import type { SocketAddress } from '../../../src/model/address.ts';
 import { PRESERVE, returnRules } from '../../cluster/client-address-support.ts';
 import { addClient } from '../../cluster/hooks-support.ts';
 import { End, keepSending } from '../../handover/traffic.ts';
-import { type Host, ref, requireDebian } from '../../lab/index.ts';
+import { type Host, type LanHost, ref, requireDebian } from '../../lab/index.ts';
 import {
   askBoth,
   askTcp,
@@ -26,6 +26,7 @@ import {
 } from '../../support/index.ts';
 import { klipperPod } from './klipper-pod.ts';
 import { type RealCluster, startRealCluster } from './kubelet.ts';
+import { expectPolicyToHold } from './pods.ts';
 
 const NAMESPACE = 'svclb-system';
 const ACCOUNT = `system:serviceaccount:${NAMESPACE}:svclb`;
@@ -35,7 +36,7 @@ const SAMPLE_MS = 50;
 const SLOW = { timeout: 90_000 };
 
 let cluster: RealCluster;
-let client: Host;
+let client: LanHost;
 let backend: TestBackend;
 let ruleMonitor: Program;
 let routes: { name: string; ask(): Promise<string> }[];
@@ -215,6 +216,10 @@ describe('the DaemonSet', () => {
       kubectl('exec', 'ds/svclb', '--', ...spec.containers[0].livenessProbe.exec.command);
     await expect.poll(probe).toBe('');
     await expect.poll(probe).toBe('');
+  });
+
+  test('enforces a NetworkPolicy', async () => {
+    await expectPolicyToHold(cluster, client, await cluster.lan.addHost(21));
   });
 
   test('uses every verb that it is granted, and is forbidden nothing', async () => {

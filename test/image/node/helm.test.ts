@@ -10,7 +10,7 @@ import { PRESERVE, returnRules } from '../../cluster/client-address-support.ts';
 import { addClient } from '../../cluster/hooks-support.ts';
 import { checkOutRelease, HAS_RELEASE, RELEASE } from '../../handover/release.ts';
 import { End, keepSending } from '../../handover/traffic.ts';
-import { type Host, ref } from '../../lab/index.ts';
+import { type LanHost, ref } from '../../lab/index.ts';
 import {
   askTcp,
   connectTcp,
@@ -22,13 +22,14 @@ import {
   waitFor,
 } from '../../support/index.ts';
 import { type RealCluster, startRealCluster } from './kubelet.ts';
+import { expectPolicyToHold } from './pods.ts';
 
 const HOOKED = { address: '192.0.2.50', port: 9000 };
 const ADMIN_PORT = 9470;
 const SLOW = { timeout: 90_000 };
 
 let cluster: RealCluster;
-let client: Host;
+let client: LanHost;
 let targets: SocketAddress[];
 
 function helm(...args: string[]): Promise<string> {
@@ -143,6 +144,23 @@ describe('a Helm release', () => {
     await expect
       .poll(() => api('query', { query: 'svclb_connections_total{service="web"}' }), SLOW)
       .toMatchObject({ result: [{ metric: { instance: 'node-a', namespace: 'default' } }] });
+  });
+
+  test('enforces a NetworkPolicy with its own rights, and needs none of them with that off', async () => {
+    const outsider = await cluster.lan.addHost(21);
+    const guarded = await expectPolicyToHold(cluster, client, outsider);
+    expect(
+      cluster
+        .auditLog()
+        .filter(
+          ({ userAgent, responseStatus }) => userAgent === 'svclb' && responseStatus.code === 403,
+        ),
+    ).toEqual([]);
+
+    await replacePodUnderTraffic('upgrade', 'svclb', CHART, '--set', 'flags.network-policy=off');
+    expect(await askTcp(guarded, { on: outsider })).toBe('guarded');
+    const { rules } = await cluster.api.get(ref('ClusterRole', 'svclb'));
+    expect(rules.flatMap(({ resources }) => resources)).not.toContain('pods');
   });
 
   test('leaves no iptables or routing rule after helm uninstall', async () => {

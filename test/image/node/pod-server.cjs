@@ -1,4 +1,4 @@
-// What the pods of the port-forward tests run: a port for each behaviour.
+// What the tests' pods run: a port for each behaviour.
 const { createHash, randomBytes } = require('node:crypto');
 const dgram = require('node:dgram');
 const net = require('node:net');

@@ -1,7 +1,6 @@
 // svclb on a laptop: not root, and with no route to the pods.
 import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { type Host, ref } from '../../lab/index.ts';
@@ -19,8 +18,8 @@ import {
   type Svclb,
   tempDir,
 } from '../../support/index.ts';
-import { IMAGE } from '../images.ts';
 import { type RealCluster, startRealCluster } from './kubelet.ts';
+import { startPod } from './pods.ts';
 
 const PORTS = {
   name: 8000,
@@ -47,20 +46,6 @@ let on: Host;
 let svclb: Svclb;
 
 const sha256 = (data: Buffer): string => createHash('sha256').update(data).digest('hex');
-
-async function startPod(name: string, app: string, ports: object): Promise<void> {
-  const container = {
-    name: 'server',
-    image: IMAGE,
-    command: ['node', '--eval', readFileSync('test/image/node/pod-server.cjs', 'utf8')],
-    env: [{ name: 'PORTS', value: JSON.stringify(ports) }],
-    readinessProbe: { tcpSocket: { port: Object.values(ports)[0] }, periodSeconds: 1 },
-  };
-  const metadata = { name, namespace: NAMESPACE, labels: { app } };
-  const spec = { containers: [container], terminationGracePeriodSeconds: 1 };
-  await cluster.api.create({ ...ref('Pod', name), metadata, spec });
-  await cluster.podReady(name);
-}
 
 async function createService(name: string, port: number, targetPort: number): Promise<void> {
   await cluster.api.create(
@@ -106,7 +91,7 @@ beforeAll(async () => {
     { name: 'udp', port: PORTS.name, protocol: 'UDP' },
   ];
   await cluster.api.create(service('app', ports, { spec: { selector: { app: 'app' } } }));
-  await startPod('app', 'app', PORTS);
+  await startPod(cluster, 'app', 'app', PORTS);
   const forward = { apiGroups: [''], resources: ['pods/portforward'], verbs: ['get', 'create'] };
   svclb = await startOn(on, await kubeconfigFor('developer', forward));
   await svclb.waitFor('an answer', async () => (await askTcp(PORTS.name, { on })) === 'app');
@@ -245,8 +230,8 @@ test('a connection to a closed port is reset, explained in one warning, and harm
 test('a pod that refuses the dial is passed over for another, with no byte lost', async () => {
   await createService('mixed', 9000, 7000);
   await Promise.all([
-    startPod('deaf', 'mixed', { name: 7001 }),
-    startPod('hearing', 'mixed', { echo: 7000 }),
+    startPod(cluster, 'deaf', 'mixed', { name: 7001 }),
+    startPod(cluster, 'hearing', 'mixed', { echo: 7000 }),
   ]);
   await expect.poll(async () => (await svclb.service('mixed'))?.ports[0]?.backends).toHaveLength(2);
   const answers = await Promise.all(
@@ -258,7 +243,7 @@ test('a pod that refuses the dial is passed over for another, with no byte lost'
 
 test('new connections follow a pod that is replaced', async () => {
   await createService('rolling', 9001, 7000);
-  await startPod('first', 'rolling', { name: 7000 });
+  await startPod(cluster, 'first', 'rolling', { name: 7000 });
   await expect.poll(() => askTcp(9001, { on })).toBe('first');
   const open = await openTcp(9001, { on });
   expect(await open.ask()).toBe('first');
@@ -266,7 +251,7 @@ test('new connections follow a pod that is replaced', async () => {
   await cluster.api.delete(ref('Pod', 'first'), 1);
   await expect.poll(() => askTcp(9001, { on })).toBe('refused');
   expect(await open.ended).toMatch(/closed|reset/);
-  await startPod('second', 'rolling', { name: 7000 });
+  await startPod(cluster, 'second', 'rolling', { name: 7000 });
   await expect.poll(() => askTcp(9001, { on })).toBe('second');
 });
 
