@@ -149,8 +149,8 @@ export class DataPlane implements Relay {
   }
 
   /**
-   * The predecessor's half of a hand-over: saves everything but the connections through tunnels,
-   * which cannot move. The state is valid only until the event loop next turns, so the caller must
+   * The predecessor's half of a hand-over: saves everything but the connections that
+   * cannot move. The state is valid only until the event loop next turns, so the caller must
    * send it synchronously.
    *
    * Call `detach` once the successor has acknowledged. If it is never called, this process still
@@ -171,7 +171,7 @@ export class DataPlane implements Relay {
       for (const socket of saver.sockets) socket.detach();
       this.#stopListening();
       for (const connection of connections) connection.reset();
-      this.#tcp.logRemainingTunnels();
+      this.#tcp.logRemaining();
     };
     return { state: saver.state, descriptors: saver.descriptors, detach };
   }

@@ -46,8 +46,12 @@ export const TUNING = {
   sweepMs: 500,
   /** A half-closed connection is reset after this long with no traffic. */
   halfClosedIdleMs: 3_600_000,
-  /** The age from which keepalive probes may have been sent. See `Direction.onBrokenPipe`. */
+  /** The age from which keepalive probes may have been sent. See `Direction.onWriteError`. */
   lateResetMs: DEFAULT_KEEPALIVE.idleSeconds * 1000,
+  /** How long a peer's RST may wait for the bytes ahead of it. */
+  abortGraceMs: 1000,
+  /** If FIN came before the RST: how long it waits for a reader that makes no progress. */
+  lingerMs: 30_000,
   /** How often a connection checks whether its backend has left the plan, and still sends ACKs. */
   livenessCheckMs: 5000,
   /** How long a backend that has left the plan may leave retransmissions unanswered. */

@@ -16,10 +16,11 @@ const HEADERS = [
   'poll.h',
   'stddef.h',
   'netinet/in.h',
-  'netinet/tcp.h',
   'sys/epoll.h',
   'sys/socket.h',
   'linux/sock_diag.h',
+  'linux/sockios.h',
+  'linux/tcp.h',
 ];
 
 /** A number is a constant, and an object the layout of a struct, for all machines or for each. */

@@ -20,15 +20,31 @@ interface TestRun {
   onCleanup(cleanup: () => void): void;
 }
 
+/** Fails the test on any error of its leg. */
+class TestPeer extends LegOwner {
+  protected readonly run: TestRun;
+
+  constructor(run: TestRun) {
+    super();
+    this.run = run;
+  }
+
+  override onWriteError(error: unknown): void {
+    this.run.fail(error);
+  }
+
+  override onError(_leg: Leg, error: unknown): void {
+    this.run.fail(error);
+  }
+}
+
 /** Sends back what a leg receives. It pauses after each chunk, to exercise back-pressure. */
-class EchoServer extends LegOwner {
+class EchoServer extends TestPeer {
   readonly #leg: Leg;
-  readonly #run: TestRun;
 
   constructor(leg: Leg, run: TestRun) {
-    super();
+    super(run);
     this.#leg = leg;
-    this.#run = run;
   }
 
   override onForwarded(_length: number, isSent: boolean): boolean {
@@ -43,22 +59,12 @@ class EchoServer extends LegOwner {
   override onEnd(): void {
     this.#leg.shutdown();
   }
-
-  override onError(_leg: Leg, error: unknown): void {
-    this.#run.fail(error);
-  }
 }
 
 /** Sends the stream, half-closes, and expects the same bytes and a clean end. */
-class EchoClient extends LegOwner {
-  readonly #run: TestRun;
+class EchoClient extends TestPeer {
   readonly #received: Buffer[] = [];
   #leg: Leg | undefined;
-
-  constructor(run: TestRun) {
-    super();
-    this.#run = run;
-  }
 
   override onConnect(leg: Leg): void {
     const sink: Sink = {
@@ -78,12 +84,8 @@ class EchoClient extends LegOwner {
   }
 
   override onEnd(): void {
-    if (STREAM.equals(Buffer.concat(this.#received))) this.#run.pass();
-    else this.#run.fail(new Error('the echo differs'));
-  }
-
-  override onError(_leg: Leg, error: unknown): void {
-    this.#run.fail(error);
+    if (STREAM.equals(Buffer.concat(this.#received))) this.run.pass();
+    else this.run.fail(new Error('the echo differs'));
   }
 }
 

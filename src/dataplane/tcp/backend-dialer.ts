@@ -12,7 +12,7 @@ import type { Ticket } from '../policy/ticket.ts';
 import type { TransferableSocket, SavedDialling, Saver } from '../saved.ts';
 import { MAX_DIALS } from '../tuning.ts';
 import { sourceAddressFor } from '../udp/source-address.ts';
-import { abortLeg, type Leg, LegOwner } from './leg.ts';
+import { abortLeg, type Leg, LegOwner, wasAccepted } from './leg.ts';
 
 const TIMED_OUT = new Error('timed out');
 const TRANSPARENT_DIAL_FAILED =
@@ -28,8 +28,16 @@ export interface DialerRuntime {
 
 /** Exactly one of these is called, once, unless the owner cancels the dialer first. */
 export interface DialerOwner {
-  /** The owner takes over the leg. `header` is the PROXY protocol header to send first. */
-  onBackendConnected(leg: Leg, backend: LiveBackend, header: Buffer | undefined): void;
+  /**
+   * The owner takes over the leg. `header` is the PROXY protocol header to send first. `reset` is
+   * the error if the backend has sent RST already, maybe after an answer.
+   */
+  onBackendConnected(
+    leg: Leg,
+    backend: LiveBackend,
+    header: Buffer | undefined,
+    reset?: unknown,
+  ): void;
   /** Every dial has failed. The refusal has been counted and logged. */
   onNoBackend(): void;
 }
@@ -142,7 +150,7 @@ export class BackendDialer extends LegOwner {
     this.#attempt = undefined;
   }
 
-  override onConnect(leg: Leg): void {
+  override onConnect(leg: Leg, reset?: unknown): void {
     if (this.#attempt === undefined) return;
     const { backend, startedAt, source } = this.#attempt;
     const { port } = this.#ticket;
@@ -153,15 +161,16 @@ export class BackendDialer extends LegOwner {
     backend.health.onSuccess();
     backend.dialHistory.onAnswer(this.#ticket, now);
     clientAddresses.countHidden(port, source);
-    this.#owner.onBackendConnected(leg, backend, this.#proxyHeader);
+    this.#owner.onBackendConnected(leg, backend, this.#proxyHeader, reset);
   }
 
-  override onError(_leg: Leg, error: unknown): void {
+  override onError(leg: Leg, error: unknown): void {
     const attempt = this.#attempt;
     if (attempt === undefined) return;
-    if (codeOf(error) !== 'EADDRNOTAVAIL' || attempt.backend.spec.tunnel !== undefined) {
-      return this.#onFailure(attempt, error);
-    }
+    // A tunnel's errno is about the API server.
+    const isDirect = attempt.backend.spec.tunnel === undefined;
+    if (isDirect && wasAccepted(error)) return this.onConnect(leg, error);
+    if (!isDirect || codeOf(error) !== 'EADDRNOTAVAIL') return this.#onFailure(attempt, error);
     // connect(2) gives this both for no free port, and for no source address at all.
     void sourceAddressFor(attempt.backend.spec).then((source) => {
       if (this.#attempt === attempt) this.#onFailure(attempt, error, source === undefined);

@@ -4,7 +4,12 @@ import type { Frontend } from '../listeners/listener.ts';
 import type { LiveBackend } from '../policy/pool.ts';
 import type { Ticket, TicketHolder } from '../policy/ticket.ts';
 import type { SavedConnection, Saver } from '../saved.ts';
-import { type KeepAlive, DEFAULT_KEEPALIVE, REMOVED_BACKEND_KEEPALIVE } from '../tuning.ts';
+import {
+  type KeepAlive,
+  DEFAULT_KEEPALIVE,
+  REMOVED_BACKEND_KEEPALIVE,
+  type Tuning,
+} from '../tuning.ts';
 import { BackendDialer, type DialerOwner, type DialerRuntime } from './backend-dialer.ts';
 import { Direction, type DirectionOwner } from './direction.ts';
 import { abortLeg, type Leg, LegOwner } from './leg.ts';
@@ -32,9 +37,9 @@ const DONE: State = { kind: 'done' };
  */
 export class Connection extends LegOwner implements DialerOwner, DirectionOwner, TicketHolder {
   readonly ticket: Ticket;
+  acceptedAt = performance.now();
   readonly #owner: ConnectionOwner;
   readonly #client: Leg;
-  #acceptedAt = performance.now();
   #state = DONE;
   /** The settings that the backend's leg has now. Undefined until the first sweep. */
   #keepAlive: KeepAlive | undefined;
@@ -49,24 +54,28 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
     client.owner = ticket.holder = this;
   }
 
+  get tuning(): Tuning {
+    return this.#owner.policy.tuning;
+  }
+
   /** Starts dialling. */
   start(frontend: Frontend, clientAddress: SocketAddress): void {
     const { listener, pool } = frontend;
     const version = pool.port.service.spec.proxyProtocol;
     const header =
       version && proxyHeader(version, clientAddress, listener.originalDestination ?? listener);
-    this.#startDialling(clientAddress, frontend).start(header, this.#acceptedAt);
+    this.#startDialling(clientAddress, frontend).start(header, this.acceptedAt);
   }
 
-  /** Returns undefined for a connection through a tunnel, which cannot be handed over. */
+  /** Returns undefined for a connection that cannot be handed over: through a tunnel, or aborted. */
   save(saver: Saver): SavedConnection | undefined {
     const state = this.#state;
     const client = this.#client.transferable;
     if (state.kind === 'done' || !client) return undefined;
-    if (state.kind === 'dialling') return state.dialer.save(saver, client, this.#acceptedAt);
+    if (state.kind === 'dialling') return state.dialer.save(saver, client, this.acceptedAt);
     const backend = state.backend.spec;
-    if (backend.tunnel !== undefined) return undefined;
-    const ageMs = saver.ageOf(this.#acceptedAt);
+    if (backend.tunnel !== undefined || state.fromClient.isAborted) return undefined;
+    const ageMs = saver.ageOf(this.acceptedAt);
     const transparent = this.ticket.isTransparent || undefined;
     const fromClient = state.fromClient.save(saver);
     const fromBackend = state.fromClient.reverse.save(saver);
@@ -78,8 +87,8 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
 
   /** Resumes a predecessor's connection. `frontend` is its listener, if our plan has that. */
   restore(saved: SavedConnection, frontend: Frontend | undefined, sockets: SocketRestorer): void {
-    const now = this.#acceptedAt;
-    this.#acceptedAt = now - saved.ageMs;
+    const now = this.acceptedAt;
+    this.acceptedAt = now - saved.ageMs;
     if (saved.kind === 'dialling') {
       const clientAddress = saved.remote ?? { address: this.ticket.client, port: 0 };
       return this.#startDialling(clientAddress, frontend).restore(saved, sockets, now);
@@ -102,11 +111,10 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
   /** The periodic check for dead peers, unnoticed resets and idle half-closed connections. */
   sweep(now: number): void {
     const state = this.#state;
-    if (state.kind !== 'relaying') return this.#client.checkForReset(false);
+    if (state.kind !== 'relaying') return this.#client.checkForReset();
     if (now >= this.#checkBackendAt) this.#checkBackend(state.leg, state.backend, now);
-    const { tuning } = this.#owner.policy;
-    state.fromClient.sweep(now, now - this.#acceptedAt, tuning);
-    state.fromClient.reverse.sweep(now, now - this.#acceptedAt, tuning);
+    state.fromClient.sweep(now);
+    state.fromClient.reverse.sweep(now);
   }
 
   /** Ends the connection with RST to both peers. */
@@ -132,8 +140,14 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
     this.#owner.onDone(this);
   }
 
-  onBackendConnected(leg: Leg, backend: LiveBackend, header: Buffer | undefined): void {
+  onBackendConnected(
+    leg: Leg,
+    backend: LiveBackend,
+    header: Buffer | undefined,
+    reset?: unknown,
+  ): void {
     const fromClient = this.#relay(leg, backend);
+    if (reset !== undefined) fromClient.reverse.onWriteError(reset);
     fromClient.start(header);
     fromClient.reverse.start();
   }
@@ -147,7 +161,7 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
     this.reset();
   }
 
-  override onBrokenPipe(): void {
+  override onWriteError(): void {
     this.reset();
   }
 

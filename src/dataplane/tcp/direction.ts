@@ -1,12 +1,16 @@
+import { codeOf } from '../../model/errors.ts';
 import type { RunQueue, Task } from '../policy/scheduler.ts';
 import type { Ticket } from '../policy/ticket.ts';
 import type { SavedDirection, Saver } from '../saved.ts';
 import type { Tuning } from '../tuning.ts';
 import { type Leg, LegOwner, NO_OWNER } from './leg.ts';
+import { PendingReset, SHORT_STREAM_BYTES } from './pending-reset.ts';
 
 /** What a direction needs from its `Connection`. */
 export interface DirectionOwner {
   readonly ticket: Ticket;
+  readonly tuning: Tuning;
+  readonly acceptedAt: number;
   /** We are sending the backend the first FIN, which will leave our socket in TIME_WAIT. */
   onActiveClose(): void;
   /** The connection is over. Called once for the two directions. */
@@ -22,7 +26,7 @@ type State =
    * Back-pressure: the sink's send buffer is full, so the source is not read. Also before `start`.
    */
   | 'blocked'
-  /** The source's FIN has been passed on. */
+  /** The source has no more. If it sent FIN, that has been passed on. */
   | 'ended'
   /** The connection is over, by close or by reset. */
   | 'closed';
@@ -43,8 +47,9 @@ export class Direction extends LegOwner implements Task {
   readonly reverse: Direction;
   /** It starts blocked, since a PROXY header or a predecessor's unsent bytes may have to go first. */
   #state: State = 'blocked';
-  /** Whether keepalive probes may have been sent. See `onBrokenPipe`. */
-  #isOldEnoughForKeepalive = false;
+  /** Set once the source's peer has sent RST. The reverse's bytes are dropped from then on. */
+  #pendingReset: PendingReset | undefined;
+  #readBytes = 0;
   /**
    * Traffic sets this to 0 and the next sweep fills in the time, so no chunk has to read the clock.
    */
@@ -66,6 +71,16 @@ export class Direction extends LegOwner implements Task {
   start(header?: Buffer): void {
     const isSent = header === undefined || this.#sink.send(header, header.length);
     if (isSent && this.#state === 'blocked') this.#read();
+  }
+
+  /**
+   * Whether a peer has sent RST without FIN. The kernel reports that only once, so a successor would
+   * take the end of its stream for a FIN.
+   */
+  get isAborted(): boolean {
+    return (
+      this.#pendingReset?.isAfterFin === false || this.reverse.#pendingReset?.isAfterFin === false
+    );
   }
 
   /** Returns undefined unless both legs can be handed over. */
@@ -104,18 +119,24 @@ export class Direction extends LegOwner implements Task {
   /**
    * Times out an idle half-closed connection, and looks for RST on a source that is not being read.
    */
-  sweep(now: number, ageMs: number, tuning: Tuning): void {
+  sweep(now: number): void {
     this.#idleSince ||= now;
-    this.#isOldEnoughForKeepalive = ageMs >= tuning.lateResetMs;
-    if (this.reverse.#state === 'ended' && now - this.#idleSince >= tuning.halfClosedIdleMs) {
+    if (
+      this.reverse.#state === 'ended' &&
+      now - this.#idleSince >= this.#owner.tuning.halfClosedIdleMs
+    ) {
       this.reset();
+    } else if (this.#pendingReset) {
+      this.#passOnReset();
     } else if (this.#state === 'blocked' || this.#state === 'ended') {
-      this.#source.checkForReset(this.#isOldEnoughForKeepalive);
+      this.#source.checkForReset();
     }
   }
 
   override onForwarded(length: number, isSent: boolean): boolean {
-    this.#count(length);
+    const sinkReset = this.reverse.#pendingReset;
+    if (sinkReset === undefined) this.#count(length);
+    else this.reverse.#onLostBytes(sinkReset);
     if (this.#state !== 'reading') return false;
     const mayContinue = this.#queue.chargeRead(length);
     if (!isSent) this.#state = 'blocked';
@@ -126,58 +147,87 @@ export class Direction extends LegOwner implements Task {
   /** Our source can be written to again. It is the reverse's sink, so the reverse may resume. */
   override onDrain(): void {
     if (this.reverse.#state === 'blocked') this.reverse.#enqueue();
+    else this.reverse.#passOnReset();
   }
 
   /** The source has sent FIN. Pass it on, and close both legs if the reverse has ended too. */
   override onEnd(): void {
+    const hasReverseEnded = this.reverse.#state === 'ended';
     this.#state = 'ended';
     this.reverse.#idleSince = 0;
-    if (this.reverse.#state !== 'ended') {
+    if (this.#pendingReset) {
+      if (this.#pendingReset.isAfterFin) this.#sink.shutdown();
+      this.#passOnReset();
+    } else if (this.reverse.#pendingReset) {
+      this.reverse.#passOnReset();
+    } else if (hasReverseEnded) {
+      this.#close();
+    } else {
       if (this.#isFromClient) this.#owner.onActiveClose();
       this.#sink.shutdown();
-    } else if (this.#finish()) {
-      // close(2) sends the second FIN, which saves a shutdown(2).
-      this.#source.close();
-      this.#sink.close();
     }
   }
 
-  /**
-   * The source's peer has sent FIN and then RST. That usually resets the connection.
-   *
-   * But a host forgets a socket some time after closing it cleanly, and then answers our keepalive
-   * probe with RST. A slow reader must not lose the end of its download to that. So on a connection
-   * old enough for keepalive, the sink is closed cleanly after the last byte. Its peer gets RST
-   * only if it sends more. While bytes are still unread this does nothing: we read on to the FIN,
-   * and a later sweep comes here again.
-   */
-  override onBrokenPipe(): void {
+  /** A write has met RST. What the peer sent before it, such as an HTTP 413, is still to be read. */
+  override onWriteError(error: unknown): void {
+    const isAfterFin = codeOf(error) === 'EPIPE';
     // After our own shutdown(2), EPIPE is expected and says nothing about the peer.
-    const hasSentFin = this.reverse.#state === 'ended';
-    if (hasSentFin) return;
-    if (!this.#isOldEnoughForKeepalive) {
-      this.reset();
-    } else if (this.#state === 'ended' && this.#finish()) {
-      this.#source.reset();
-      this.#sink.close();
-    }
+    if (this.#pendingReset || (isAfterFin && this.reverse.#state === 'ended')) return;
+    // A host forgets a socket some time after closing it cleanly, and then answers a keepalive
+    // probe with RST. On a younger connection, RST answers data.
+    const { acceptedAt, tuning } = this.#owner;
+    const isYoung = performance.now() - acceptedAt < tuning.lateResetMs;
+    this.#onReset(new PendingReset(isAfterFin, isYoung));
   }
 
-  /**
-   * Passes on a reset. A write can meet RST while bytes that came before it are still unread, such
-   * as an HTTP 413 response, so those are forwarded first.
-   */
+  /** A read has failed, so nothing is left to read. */
   override onError(): void {
-    const isSinkFree = this.#state === 'reading' || this.#state === 'queued';
+    this.#state = 'ended';
+    this.#onReset(new PendingReset(false, true));
+  }
+
+  #onReset(pending: PendingReset): void {
+    this.#pendingReset = pending;
+    // With both peers gone, there is nobody to deliver to.
+    if (this.reverse.#pendingReset) this.reset();
+    // A write that failed goes on to `onLostBytes`, and a sweep's check to the next sweep.
+    else if (!pending.isAfterFin) this.#passOnReset();
+  }
+
+  #onLostBytes(pending: PendingReset): void {
+    pending.hasLostBytes = true;
+    if (this.#state === 'ended') this.#passOnReset();
+  }
+
+  /** Ends the connection, if the source's RST has waited long enough. */
+  #passOnReset(): void {
+    const pending = this.#pendingReset;
+    if (pending === undefined || this.#state === 'closed') return;
+    const hasEnded = this.#state === 'ended';
+    const delivery = {
+      hasEnded,
+      readBytes: this.#readBytes,
+      backlogBytes: this.#sink.backlogBytes(),
+    };
+    const verdict = pending.verdict(delivery, this.#owner.tuning);
+    // A peer that has sent FIN cannot provoke RST by writing, so the kernel can deliver the rest.
+    const isComplete = pending.isAfterFin && hasEnded && this.reverse.#state === 'ended';
+    if (verdict === 'reset') this.reset();
+    else if (verdict === 'close' || isComplete) this.#close();
+  }
+
+  /** close(2) sends the second FIN, which saves a shutdown(2). */
+  #close(): void {
     if (!this.#finish()) return;
-    if (isSinkFree) this.#count(this.#source.forwardUnread(this.#sink));
-    this.#source.reset();
-    this.#sink.reset();
+    this.#source.close();
+    this.#sink.close();
   }
 
   #resume({ unsent, quietMs }: SavedDirection, now: number): void {
     this.start(unsent === '' ? undefined : Buffer.from(unsent, 'base64'));
     this.#idleSince = now - quietMs;
+    // The stream so far may have been of any length.
+    this.#readBytes += SHORT_STREAM_BYTES;
   }
 
   #enqueue(): void {
@@ -195,6 +245,7 @@ export class Direction extends LegOwner implements Task {
     const { ticket } = this.#owner;
     const { stats } = ticket.port;
     ticket.touch();
+    this.#readBytes += length;
     this.#idleSince = 0;
     if (this.#isFromClient) stats.bytesFromClients += length;
     else stats.bytesToClients += length;

@@ -1,4 +1,5 @@
 import type { SocketAddress } from '../../model/address.ts';
+import { codeOf } from '../../model/errors.ts';
 import type { TransferableSocket } from '../saved.ts';
 import type { KeepAlive } from '../tuning.ts';
 
@@ -9,7 +10,8 @@ import type { KeepAlive } from '../tuning.ts';
 export interface Sink {
   /**
    * Sends the first `length` bytes of `data`, which the caller may reuse at once. It returns false
-   * if some had to be buffered. Then send nothing more, not even FIN, until `onDrain`.
+   * if some had to be buffered. Then send nothing more, not even FIN, until `onDrain`. Bytes that
+   * meet `onWriteError` are dropped, and count as sent.
    *
    * `isFinNext` lets the bytes wait for the FIN that follows, so that both share a segment
    * (MSG_MORE).
@@ -25,15 +27,12 @@ export interface Leg extends Sink {
   owner: LegOwner;
   /** Present if the socket can be handed over. `unsent` is what `send` has had to buffer. */
   readonly transferable?: TransferableSocket & { readonly unsent: Buffer | undefined };
-  /** Calls getpeername(2). Undefined if the peer has already reset the connection. */
+  /** May be undefined if the peer has already reset the connection. */
   remoteAddress(): SocketAddress | undefined;
   /** Starts moving what arrives to `sink`, or resumes after `onForwarded` returned false. */
   forward(sink: Sink): void;
-  /**
-   * After an error: forwards the bytes that arrived before it, as far as `sink` takes them without
-   * blocking. Returns how many were read.
-   */
-  forwardUnread(sink: Sink): number;
+  /** How many bytes `send` has taken that are not on the wire yet, as far as the core can tell. */
+  backlogBytes(): number;
   /** Sends FIN, and goes on receiving. */
   shutdown(): void;
   /** Closes cleanly. The kernel still delivers what was sent. */
@@ -45,10 +44,9 @@ export interface Leg extends Sink {
   unackedMs(): number;
   /**
    * Checks whether RST has arrived, which a socket that is not being read would never report. The
-   * owner then gets `onError` or `onBrokenPipe`. With `keepUnread`, a core skips the check if it
-   * could discard received bytes.
+   * owner then gets `onWriteError`.
    */
-  checkForReset(keepUnread: boolean): void;
+  checkForReset(): void;
 }
 
 /** Receives a leg's events. This base class ignores them all. */
@@ -68,12 +66,22 @@ export class LegOwner {
   onEnd(): void {}
 
   /**
-   * `checkForReset` met EPIPE: the peer has sent FIN and then RST, or we have sent FIN ourselves.
+   * A write or `checkForReset` failed. The leg can still be read to its end, which is then a FIN
+   * only if the first error was EPIPE. Our own FIN causes EPIPE too.
    */
-  onBrokenPipe(): void {}
+  onWriteError(_error: unknown): void {}
 
-  /** The dial failed, or the connection did, as with ECONNRESET or ETIMEDOUT. */
+  /**
+   * The dial failed, or a read did, as with ECONNRESET or ETIMEDOUT. If `wasAccepted` holds for a
+   * dial's error, the leg can still be read.
+   */
   onError(_leg: Leg, _error: unknown): void {}
+}
+
+/** Whether a dial's error shows that the backend accepted, and then sent RST. */
+export function wasAccepted(error: unknown): boolean {
+  const code = codeOf(error);
+  return code === 'ECONNRESET' || code === 'EPIPE';
 }
 
 export const NO_OWNER = new LegOwner();

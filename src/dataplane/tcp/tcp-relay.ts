@@ -79,11 +79,14 @@ export class TcpRelay implements ConnectionOwner {
     });
   }
 
-  /** After a hand-over, the only connections left are those through tunnels. */
-  logRemainingTunnels(): void {
+  /** After a hand-over, what is left goes through tunnels, or is about to be reset. */
+  logRemaining(): void {
     const fields = { connections: this.#connections.size };
     if (fields.connections === 0) return;
-    this.policy.log.info(fields, 'draining the port-forward tunnels, which cannot be handed over');
+    this.policy.log.info(
+      fields,
+      'draining the connections that cannot be handed over, such as port-forward tunnels',
+    );
   }
 
   sweep(now: number): void {

@@ -78,10 +78,9 @@ describe.each(FAST_CORES)('the $name core', (core) => {
     const heard: string[] = [];
     const sink = { send: (data, length) => heard.push(data.toString('latin1', 0, length)) > 0 };
     const leg = await dial((socket) => (server = socket), {
-      onError(failed) {
-        failed.forwardUnread(sink);
-        failed.reset();
-        heard.push('reset');
+      onWriteError(error) {
+        heard.push(error.code);
+        leg.forward(sink);
       },
     });
     await expect.poll(() => server).toBeDefined();
@@ -90,6 +89,6 @@ describe.each(FAST_CORES)('the $name core', (core) => {
     const upload = Buffer.alloc(48 * MIB);
     expect(leg.send(upload, upload.length)).toBe(false);
     server!.write('413 too large', () => server!.resetAndDestroy());
-    await expect.poll(() => heard).toEqual(['413 too large', 'reset']);
+    await expect.poll(() => heard).toEqual(['ECONNRESET', '413 too large']);
   });
 });

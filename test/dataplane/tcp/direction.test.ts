@@ -149,7 +149,7 @@ describe.each(CORES)('the $name core', (core) => {
     });
 
     test('a late reset after a clean close, as keepalive provokes, costs a slow reader no byte', async () => {
-      const { plane, near, far, expectFreed } = await start({ lateResetMs: 0 });
+      const { plane, near, far, expectFreed } = await start({ lateResetMs: 0, lingerMs: 300 });
       // More than the reader takes unasked, so the rest waits in the relay's send buffer.
       const data = randomBytes(MIB);
       await once(near.end(data), 'finish');
@@ -227,25 +227,5 @@ test.each(FAST_CORES)(
     server.resetAndDestroy();
     await expect.poll(plane.open).toBe(0);
     expect(await watch(client).ended()).toBe('reset');
-  },
-);
-
-// Plain streams cannot: Node drops what is unread when a write fails.
-test.each(
-  FAST_CORES.flatMap((core) => DIRECTIONS.map(([from, to]) => [core.name, from, to, core])),
-)(
-  'on the %s core, what the %s sent before its reset arrives, though the %s is still sending',
-  async (_, from, to, core) => {
-    const { plane, pair } = await startPairs({ core });
-    const ends = await pair();
-    await expect.poll(async () => (await plane.counters()).dialSeconds).toBeGreaterThan(0);
-    const atFar = watch(ends[to]);
-    await sleep(50);
-    // In this order, the relay's write fails before it has read the answer.
-    ends[to].write('more of the upload');
-    ends[from].write('413 too large');
-    ends[from].resetAndDestroy();
-    expect([await atFar.ended(), atFar.text()]).toEqual(['reset', '413 too large']);
-    expect(await plane.open()).toBe(0);
   },
 );

@@ -23,7 +23,7 @@ function ignore(): void {}
 
 /** A native TCP handle with no net.Socket around it: its connect, shutdown, close and reset. */
 export abstract class BareSocket implements Reader, RequestOwner {
-  /** Known once connected. After a close, the same number may belong to another socket. */
+  /** Known once the dial has ended. After a close, the same number may belong to another socket. */
   fd: number;
   readonly #handle: TcpHandle;
   #state: State;
@@ -94,8 +94,8 @@ export abstract class BareSocket implements Reader, RequestOwner {
     this.#state = 'open';
     if (state === 'reset-pending') this.reset();
     if (state !== 'connecting') return;
-    if (status !== 0) return this.onError(systemError('connect', status));
     this.fd = this.#handle.fd;
+    if (status !== 0) return this.onError(systemError('connect', status));
     this.#handle.setNoDelay(true);
     this.onConnect();
   }
@@ -119,6 +119,10 @@ export abstract class BareSocket implements Reader, RequestOwner {
       const options = { handle: { writeBuffer, close: ignore }, manualStart: true };
       this.#writer = new Socket(options as SocketConstructorOpts).on('error', ignore);
     }
-    this.#writer.write(data, onDone);
+    this.#writer.write(data, (error) => {
+      // An error destroys the writer, and leaves our handle open.
+      if (error) this.#writer = undefined;
+      onDone(error);
+    });
   }
 }

@@ -21,6 +21,7 @@ import type { TcpHandle } from './tcp-handle.ts';
 export class HandleLeg extends BareSocket implements Leg {
   owner: LegOwner;
   #sink: Sink | undefined;
+  #unsent: Buffer | undefined;
   /** Whether the last read suggests that more is waiting. */
   #isBulk = false;
   /**
@@ -44,15 +45,8 @@ export class HandleLeg extends BareSocket implements Leg {
     this.startReading();
   }
 
-  forwardUnread(sink: Sink): number {
-    let total = 0;
-    while (!this.isClosed) {
-      const length = this.#readNow(longReadLength());
-      if (length <= 0) break;
-      total += length;
-      if (!sink.send(readBuffer, length)) break;
-    }
-    return total;
+  backlogBytes(): number {
+    return this.#unsent?.length ?? 0;
   }
 
   send(data: Buffer, length: number): boolean {
@@ -62,8 +56,8 @@ export class HandleLeg extends BareSocket implements Leg {
       sent = writeSync(this.fd, data, 0, length);
     } catch (error) {
       if (codeOf(error) !== 'EAGAIN') {
-        this.onError(error);
-        return false;
+        this.owner.onWriteError(error);
+        return true;
       }
     }
     if (sent === length) return true;
@@ -77,9 +71,7 @@ export class HandleLeg extends BareSocket implements Leg {
     try {
       writeSync(this.fd, readBuffer, 0, 0);
     } catch (error) {
-      const code = codeOf(error);
-      if (code === 'EPIPE') this.owner.onBrokenPipe();
-      else if (code !== 'EAGAIN') this.onError(error);
+      if (codeOf(error) !== 'EAGAIN') this.owner.onWriteError(error);
     }
   }
 
@@ -133,11 +125,13 @@ export class HandleLeg extends BareSocket implements Leg {
   }
 
   #sendLater(unsent: Buffer): void {
+    this.#unsent = unsent;
     this.write(unsent, (error) => {
+      this.#unsent = undefined;
       freeUnsent(unsent);
       if (this.isClosed) return;
-      if (error) this.onError(error);
-      else this.owner.onDrain();
+      if (error) this.owner.onWriteError(error);
+      this.owner.onDrain();
     });
   }
 }

@@ -23,6 +23,8 @@ export const EPOLLET = 0x80000000;
 export const POLLIN = 0x1;
 export const POLLOUT = 0x4;
 
+export const SIOCOUTQNSD = 0x894b;
+
 export const AF_UNSPEC = 0;
 export const AF_INET = 2;
 export const AF_INET6 = 10;
@@ -45,6 +47,7 @@ export const SO_OOBINLINE = 10;
 export const SO_LINGER = 13;
 export const SO_PEERCRED = 17;
 export const SO_SNDBUFFORCE = 32;
+export const SO_RCVBUFFORCE = 33;
 export const SO_MEMINFO = 55;
 
 /** Indexes into the 32-bit counters that SO_MEMINFO gives. */
@@ -97,4 +100,9 @@ export const sockaddr_in6 = {
 };
 
 /** It grows at its end with the kernel, so it has no size here. */
-export const tcp_info = { tcpi_retransmits: 2, tcpi_probes: 3, tcpi_last_ack_recv: 56 };
+export const tcp_info = {
+  tcpi_retransmits: 2,
+  tcpi_probes: 3,
+  tcpi_last_ack_recv: 56,
+  tcpi_min_rtt: 148,
+};

@@ -8,12 +8,16 @@ import { decodeAddress } from './sockaddr.ts';
 
 // Socket options and other system calls that move no payload. They share one scratch buffer.
 
-export const { EAGAIN, EPIPE, ECONNREFUSED } = constants.errno;
+export const { EAGAIN, ECONNREFUSED, ECONNRESET } = constants.errno;
 
 /** One lost segment or zero-window probe does not show that the peer is dead. */
 const MIN_UNACKED_TRIES = 3;
 
-const value = Buffer.alloc(64);
+/** The kernel doubles this. It is enough for gigabits a second within `NEARBY_RTT_US`. */
+const NEARBY_RECEIVE_BUFFER_BYTES = 512 * 1024;
+const NEARBY_RTT_US = 2000;
+
+const value = Buffer.alloc(160);
 const valuePointer = pointerTo(value);
 const valueLength = Buffer.alloc(4);
 const valueLengthPointer = pointerTo(valueLength);
@@ -109,6 +113,26 @@ export function sendBufferRoom(fd: number): number {
   const size = counters.readUInt32LE(4 * C.SK_MEMINFO_SNDBUF) || 2 ** 30;
   const room = size - counters.readUInt32LE(4 * C.SK_MEMINFO_WMEM_QUEUED);
   return room < size / 4 ? 0 : room;
+}
+
+/** The bytes in the send buffer that have not been sent even once. */
+export function unsentBytes(fd: number): number {
+  return libc.ioctl(fd, BigInt(C.SIOCOUTQNSD), valuePointer) < 0 ? 0 : value.readInt32LE();
+}
+
+/**
+ * Our large reads make the kernel grow a receive buffer to the maximum of tcp_rmem, and a slow
+ * reader then pins all of it. This stops the growth, except on a long path, which needs it.
+ */
+export function capReceiveBuffer(fd: number): void {
+  if (
+    getOption(fd, C.IPPROTO_TCP, C.TCP_INFO).readUInt32LE(C.tcp_info.tcpi_min_rtt) > NEARBY_RTT_US
+  )
+    return;
+  // The first needs CAP_NET_ADMIN, and the second is bounded by net.core.rmem_max.
+  if (setOption(fd, C.SOL_SOCKET, C.SO_RCVBUFFORCE, NEARBY_RECEIVE_BUFFER_BYTES) < 0) {
+    setOption(fd, C.SOL_SOCKET, C.SO_RCVBUF, NEARBY_RECEIVE_BUFFER_BYTES);
+  }
 }
 
 /** How many datagrams the kernel has dropped on their way into the socket, modulo 2³². */

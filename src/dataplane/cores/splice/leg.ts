@@ -13,15 +13,17 @@ import {
 import * as C from './abi.ts';
 import {
   addressOf,
+  capReceiveBuffer,
   EAGAIN,
   ECONNREFUSED,
-  EPIPE,
+  ECONNRESET,
   pendingError,
   sendBufferRoom,
   sendReset,
   setKeepAlive,
   setResetOnClose,
   unackedMs,
+  unsentBytes,
 } from './descriptor.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import type { Pipes } from './pipes.ts';
@@ -63,6 +65,7 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
   #seenEvents = 0;
   /** Whether the last read filled a short read, which suggests that more is waiting. */
   #isBulk = false;
+  #hasBeenBulk = false;
   /** Whether the send buffer was full, so that the owner is waiting for `onDrain`. */
   #isBlocked = false;
   /** What the kernel has not taken yet: `#unsent` from `#unsentOffset` on. */
@@ -129,20 +132,14 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
     if (this.#watchedEvents === 0) this.#watchOrFail(READ_EVENTS);
   }
 
-  forwardUnread(sink: Sink): number {
-    for (let total = 0; ;) {
-      const length = libc.read(this.#fd, readBufferPointer, BigInt(longReadLength()));
-      if (length <= 0) return total;
-      total += length;
-      if (!sink.send(readBuffer, length)) return total;
-    }
+  backlogBytes(): number {
+    return (this.unsent?.length ?? 0) + unsentBytes(this.#fd);
   }
 
   send(data: Buffer, length: number, isFinNext = false): boolean {
     const pointer = data === readBuffer ? readBufferPointer : pointerTo(data);
     const sent = this.#write(pointer, length, isFinNext);
     if (sent === length) return true;
-    if (sent < 0) return false;
     this.#unsent = bufferUnsent(data.subarray(sent, length));
     this.#unsentOffset = 0;
     this.#isBlocked = true;
@@ -191,8 +188,7 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
   checkForReset(): void {
     const isKnownHealthy = this.#watchedEvents !== 0 && (this.#seenEvents & FAILURE_EVENTS) === 0;
     if (isKnownHealthy || libc.write(this.#fd, readBufferPointer, 0n) === 0) return;
-    if (errno() === EPIPE) this.owner.onBrokenPipe();
-    else if (errno() !== EAGAIN) this.#fail('write');
+    if (errno() !== EAGAIN) this.#failWrite(errno());
   }
 
   onEvents(events: number): void {
@@ -245,12 +241,19 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
     if (isDrained) this.#isReadable = false;
     if (length > 0) {
       const rest = pipes.drainTo(sink.#fd);
-      // `drainTo` ignores errors of the sink. Sending the rest meets the same error, and reports
-      // it.
-      this.#reportForwarded(length, rest === 0 || sink.send(readBuffer, rest));
+      this.#reportForwarded(length, rest === 0 || sink.#sendRest(rest, pipes.drainError));
     }
     if (code !== 0 && code !== EAGAIN) this.#fail('splice', code);
     else if (length === 0 && !isDrained) this.#copy(sink, SHORT_READ_BYTES);
+  }
+
+  /** Sends what splice(2) did not, from the read buffer. `code` is its errno, or 0. */
+  #sendRest(length: number, code: number): boolean {
+    // A splice(2) that sent a part may have consumed ECONNRESET, and left only a misleading EPIPE.
+    const mayHideReset = code === 0 && libc.write(this.#fd, readBufferPointer, 0n) < 0;
+    if (!mayHideReset && (code === 0 || code === EAGAIN)) return this.send(readBuffer, length);
+    this.#failWrite(code || ECONNRESET);
+    return true;
   }
 
   /** Stops reading until the sink's send buffer has room. */
@@ -289,18 +292,22 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
 
   #reportForwarded(length: number, isSent: boolean): void {
     this.#isBulk = length >= SHORT_READ_BYTES;
+    if (this.#isBulk && !this.#hasBeenBulk) {
+      this.#hasBeenBulk = true;
+      capReceiveBuffer(this.#fd);
+    }
     if (!this.owner.onForwarded(length, isSent)) this.#isReading = false;
   }
 
-  /** Returns how many bytes the kernel took, or -1 after reporting an error. */
+  /** Returns how many bytes the kernel took, or after an error how many were dropped. */
   #write(pointer: bigint, length: number, isFinNext: boolean): number {
     const sent = isFinNext
       ? libc.send(this.#fd, pointer, BigInt(length), C.MSG_MORE)
       : libc.write(this.#fd, pointer, BigInt(length));
     if (sent >= 0) return sent;
     if (errno() === EAGAIN) return 0;
-    this.#fail('write');
-    return -1;
+    this.#failWrite(errno());
+    return length;
   }
 
   /** Writes the buffered bytes, and calls `onDrain` once none are left. */
@@ -309,7 +316,7 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
     if (unsent) {
       const offset = this.#unsentOffset;
       const sent = this.#write(pointerTo(unsent) + BigInt(offset), unsent.length - offset, false);
-      if (sent < 0) return;
+      if (this.#fd < 0) return;
       this.#unsentOffset += sent;
       if (this.#unsentOffset < unsent.length) return;
       freeUnsent(unsent);
@@ -330,6 +337,10 @@ export class SpliceLeg implements Leg, TransferableSocket, Watcher {
     } catch (error) {
       this.owner.onError(this, error);
     }
+  }
+
+  #failWrite(code: number): void {
+    if (this.#fd >= 0) this.owner.onWriteError(systemError('write', -code));
   }
 
   #fail(call: string, code = errno()): void {

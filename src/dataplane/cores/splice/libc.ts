@@ -75,6 +75,7 @@ function declare<Types extends CType[]>(name: string, ...types: Types): CFunctio
 export const libc = {
   close: declare('close', 'int32'),
   fcntl: declare('fcntl', 'int32', 'int32', 'int32'),
+  ioctl: declare('ioctl', 'int32', 'uint64', 'pointer'),
   pipe2: declare('pipe2', 'pointer', 'int32'),
   read: declare('read', 'int32', 'pointer', 'uint64'),
   write: declare('write', 'int32', 'pointer', 'uint64'),

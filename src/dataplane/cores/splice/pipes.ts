@@ -40,6 +40,8 @@ function splice(from: number, to: number, length: number): number {
 export class Pipes {
   /** The bytes in them, which `drainTo` must take before anything else happens. */
   length = 0;
+  /** The errno with which the socket refused the last `drainTo`, or 0. */
+  drainError = 0;
   readonly #pipes: Pipe[];
 
   private constructor(pipes: Pipe[]) {
@@ -71,11 +73,12 @@ export class Pipes {
    */
   drainTo(fd: number): number {
     let rest = 0;
-    this.length = 0;
+    this.length = this.drainError = 0;
     for (const pipe of this.#pipes) {
       if (pipe.length === 0) break;
-      const sent = rest > 0 ? 0 : Math.max(0, splice(pipe.readEnd, fd, pipe.length));
-      const unsent = pipe.length - sent;
+      const sent = rest > 0 ? 0 : splice(pipe.readEnd, fd, pipe.length);
+      if (sent < 0) this.drainError = errno();
+      const unsent = pipe.length - Math.max(0, sent);
       const into = readBufferPointer + BigInt(rest);
       if (unsent > 0 && libc.read(pipe.readEnd, into, BigInt(unsent)) !== unsent) {
         throw new Error('a pipe could not be emptied');

@@ -1,7 +1,7 @@
 import { connect, createServer } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { SocketAddress } from '../../../model/address.ts';
-import { type LegOwner, NO_OWNER } from '../../tcp/leg.ts';
+import { type LegOwner, NO_OWNER, wasAccepted } from '../../tcp/leg.ts';
 import type { Core } from '../core.ts';
 import { dgramCore, plainSend } from '../dgram.ts';
 import { listenOn } from '../listen.ts';
@@ -25,6 +25,13 @@ class DialledLeg extends StreamLeg {
     };
     const onread = { buffer: shortReadBuffer, callback };
     const socket = connect({ ...OPTIONS, host: address, port, onread }).pause();
+    // Node would destroy the socket of a failed dial, with the answer that came before the RST.
+    const destroy = socket.destroy.bind(socket);
+    socket.destroy = (error?: NodeJS.ErrnoException) => {
+      if (error?.syscall !== 'connect' || !wasAccepted(error)) return destroy(error);
+      this.owner.onError(this, error);
+      return socket;
+    };
     this.attach(socket.once('connect', () => this.owner.onConnect(this)));
   }
 

@@ -1,7 +1,6 @@
 import { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { SocketAddress } from '../../../model/address.ts';
-import { codeOf } from '../../../model/errors.ts';
 import type { Backend } from '../../../model/relay.ts';
 import type { Leg, LegOwner, Sink } from '../../tcp/leg.ts';
 import type { KeepAlive } from '../../tuning.ts';
@@ -59,7 +58,7 @@ export class StreamLeg implements Leg {
    * resumes.
    */
   #end: 'none' | 'arrived' | 'reported' = 'none';
-  /** Set once we have closed the stream or found it reset. Later errors are then ignored. */
+  /** Set once we have closed the stream. Later errors are then ignored. */
   #isClosed = false;
 
   constructor(owner: LegOwner) {
@@ -67,6 +66,7 @@ export class StreamLeg implements Leg {
   }
 
   attach(stream: Duplex): this {
+    if (stream instanceof Socket) this.#interceptWriteErrors(stream);
     this.#stream = stream
       .on('end', () => {
         this.#end = 'arrived';
@@ -93,9 +93,8 @@ export class StreamLeg implements Leg {
     else setImmediate(() => this.#reportEnd());
   }
 
-  /** There is nothing to forward: Node discards the unread bytes when a stream fails. */
-  forwardUnread(): number {
-    return 0;
+  backlogBytes(): number {
+    return this.#stream?.writableLength ?? 0;
   }
 
   /** Always returns false: only the write's callback tells that the stream has taken the bytes. */
@@ -142,19 +141,13 @@ export class StreamLeg implements Leg {
   }
 
   /**
-   * An empty write fails if RST has arrived. Node then discards any unread bytes. So with
-   * `keepUnread`, and after our own FIN, a receiver learns of the reset only when it reads again.
+   * An empty write fails if RST has arrived. None can follow our own FIN, so a receiver then learns
+   * of the reset only when it reads again.
    */
-  checkForReset(keepUnread: boolean): void {
+  checkForReset(): void {
     const socket = this.#stream;
-    if (!(socket instanceof Socket) || !socket.writable || socket.writableLength > 0) return;
-    const hasEnded = this.#end === 'reported';
-    if (keepUnread && !hasEnded) return;
-    socket.write(EMPTY, (error) => {
-      if (codeOf(error) !== 'EPIPE' || !hasEnded) return;
-      this.#isClosed = true;
-      this.owner.onBrokenPipe();
-    });
+    if (socket instanceof Socket && socket.writable && socket.writableLength === 0)
+      socket.write(EMPTY);
   }
 
   /** Starts reading the stream, and passes each chunk to `forwardChunk`. */
@@ -180,6 +173,16 @@ export class StreamLeg implements Leg {
     const isSent = this.#sink?.send(data, length) ?? false;
     if (!this.owner.onForwarded(length, isSent)) this.#sink = undefined;
     return this.#sink !== undefined;
+  }
+
+  /** Node would destroy the socket on a failed write, with the bytes that are still unread. */
+  #interceptWriteErrors(socket: Socket): void {
+    const write = socket._write.bind(socket);
+    socket._write = (chunk, encoding, done) =>
+      write(chunk, encoding, (error) => {
+        if (error && !socket.destroyed) this.owner.onWriteError(error);
+        done();
+      });
   }
 
   #reportEnd(): void {
