@@ -63,6 +63,14 @@ test("the data plane's policy imports no socket module and no core", () => {
   expect(strays).toEqual([]);
 });
 
+test("the splice core uses none of the zero-copy core's access to Node's internals", () => {
+  const splice = files.filter(({ path }) => dirname(path) === join('dataplane', 'cores', 'splice'));
+  expect(splice.length).toBeGreaterThan(5);
+  expect(splice.flatMap(({ imports }) => imports).filter((to) => to.includes('/handles/'))).toEqual(
+    [],
+  );
+});
+
 test.each(['architecture', 'contributing'])('each file that docs/%s.md names exists', (page) => {
   const text = readFileSync(`docs/${page}.md`, 'utf8');
   const named = [...text.matchAll(/`([\w./-]+(?:\.ts|\.yaml|\/))`/g)].map((match) => match[1]);

@@ -1,4 +1,5 @@
 // Who keeps their address, and how long the return rules stay.
+import { release } from 'node:os';
 import { join } from 'node:path';
 import { describe, test } from 'vitest';
 import { bridgeAddresses } from '../lab/pod-network.ts';
@@ -53,6 +54,34 @@ describe.runIf(CAN_PRESERVE).concurrent('with the splice core', () => {
     expect(linkLocal).toEqual([BRIDGE.ipv4, BRIDGE.ipv4]);
     expect(await seenAs(routed, node, 80)).toEqual(addressesOf(routed));
     expect(await hiddenCount(svclb, 'client')).toBe(18);
+  });
+
+  test("the pod sees the client's port where it is free, and otherwise another", async ({
+    expect,
+  }) => {
+    const { node, client, pod, backends, start } = await createLab();
+    await start([...preserving('a', 80, [pod]), ...preserving('b', 81, [pod])]);
+    const daemon = await node.bindUdp(at('0.0.0.0', 40_004));
+    onCleanup(() => daemon.close());
+    for (const [index, family] of ['ipv4', 'ipv6'].entries()) {
+      const options = { on: client, from: client[family], fromPort: 40_003 };
+      expect(await askUdp(at(node[family], 80), options)).toBe(client[family]);
+      expect(backends[index].datagrams[0].port).toBe(40_003);
+    }
+    for (const fromPort of [40_004, 123]) {
+      expect(await askUdp(at(node.ipv4, 80), { on: client, fromPort })).toBe(client.ipv4);
+      expect(backends[0].datagrams.at(-1).port).not.toBe(fromPort);
+    }
+    for (const port of [80, 81]) {
+      const open = await openTcp(at(node.ipv4, port), { on: client, fromPort: 40_005 });
+      expect(await open.ask()).toBe(client.ipv4);
+    }
+    const [major, minor] = release().split('.').map(Number);
+    if (major * 100 + minor < 603) return;
+    expect([...backends[0].open].map(({ remotePort }) => remotePort === 40_005)).toEqual([
+      true,
+      false,
+    ]);
   });
 
   test('a routed pod that is its own client gets a plain dial', async ({ expect }) => {

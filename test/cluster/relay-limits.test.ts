@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { serve } from '../e2e/serve.ts';
-import { createLan } from '../lab/index.ts';
+import { createLan, Host } from '../lab/index.ts';
 import {
   askBoth,
   failureOf,
@@ -48,6 +48,40 @@ test('an address that uses up the ephemeral ports towards a pod keeps no other o
   expect(await svclb.metric('svclb_connection_evictions_total')).toBe(1);
   expect((await svclb.service('a')).state).toBe('serving');
 });
+
+test('a flow that gets no ephemeral port is refused and freed, and the next one works', async () => {
+  const { client, node, pod } = await createHosts();
+  await startBackend({ ...POD, on: pod });
+  const { svclb } = await serveOn(node);
+  const taken = await node.bindUdp(at('0.0.0.0', 40_000));
+  onCleanup(() => taken.close());
+  await node.sysctl('net/ipv4/ip_local_port_range', '40000 40000');
+  expect(await askUdp(SERVICE, { on: client })).toBe('timeout');
+  await node.sysctl('net/ipv4/ip_local_port_range', '32768 60999');
+  expect(await svclb.metric('svclb_refusals_total', { reason: 'process_limit' })).toBe(1);
+  expect(await svclb.metric('svclb_open_udp_flows')).toBe(0);
+  expect(await askUdp(SERVICE, { on: client })).toBe('ping');
+});
+
+test.runIf(PROJECT_CORE === 'splice')(
+  "with its user's pipe pages used up, it names that limit and tries again",
+  async () => {
+    // Pipes count against the real user, who is nobody else's here.
+    const user = ['setpriv', '--ruid', '54321', '--bounding-set', '-sys_resource,-sys_admin'];
+    const node = await Host.create();
+    const hoard = `while (pipe(my $r, my $w)) { push @all, $r, $w; fcntl($w, 1031, 1 << 20) or last }
+    syswrite STDOUT, "full"; sleep 120`;
+    const hog = node.spawn([...user, 'perl', tempFile('hoard.pl', hoard)]);
+    await hog.waitFor('the pipes', () => hog.stdout);
+    const { svclb } = await serve([], [], { on: node, wrapper: user });
+    expect(svclb.output).toContain('see fs.pipe-user-pages-soft');
+    const pipes = async () =>
+      (await node.exec(['ls', '-l', `/proc/${svclb.pid}/fd`])).split('pipe:').length;
+    const before = await pipes();
+    await hog.kill();
+    await expect.poll(pipes).toBe(before + 6);
+  },
+);
 
 test('an IPv6 backend on a host with IPv6 off is failing, with the cause', async () => {
   const { client, node } = await createHosts();

@@ -56,3 +56,28 @@ test.runIf(PROJECT_CORE === 'splice' || sendBufferLimit >= 4 * 2 ** 20).each([2,
     expect(unresolved).toHaveLength(count);
   },
 );
+
+test.runIf(PROJECT_CORE === 'splice').each([
+  ['IPv4', POD, 'iptables'],
+  ['IPv6', POD_IPV6, 'ip6tables'],
+])("each datagram's DSCP is kept both ways, to an %s pod", async (_, endpoint, podTables) => {
+  const { client, node, pod } = await createHosts();
+  await startBackend({ ...endpoint, on: pod });
+  await serveOn(node, endpoint);
+  // Each end marks its long datagrams, and drops a long one without the other's mark or a short one with any.
+  for (const [host, program, own, other] of [
+    [client, 'iptables', 'EF', 'AF41'],
+    [pod, podTables, 'AF41', 'EF'],
+  ]) {
+    for (const rule of [
+      `-t mangle -A OUTPUT -p udp -m length --length 100: -j DSCP --set-dscp-class ${own}`,
+      `-A INPUT -p udp -m length --length 100: -m dscp ! --dscp-class ${other} -j DROP`,
+      '-A INPUT -p udp -m length --length :99 -m dscp ! --dscp 0 -j DROP',
+    ]) {
+      await host.exec([program, '-w', ...rule.split(' ')]);
+    }
+  }
+  const sender = await openUdp(SERVICE, { on: client });
+  for (const text of ['x'.repeat(200), 'short', 'y'.repeat(200)])
+    expect(await sender.ask(text)).toBe(text);
+});

@@ -26,12 +26,12 @@ const splice =
     : undefined;
 
 /** Empty on a Node that has no node:ffi. */
-export const SPLICE_CORES = splice ? [splice.createSpliceCore(splice.Pipes.open()!)] : [];
+export const SPLICE_CORES = splice ? [splice.createSpliceCore(new splice.Pipes().open())] : [];
 export const FAST_CORES = [...SPLICE_CORES, zeroCopyCore];
 export const CORES = [...FAST_CORES, streamsCore];
 /** For what depends on how bulk is moved. */
 export const PIPELESS_CORES = splice
-  ? [{ ...splice.createSpliceCore(undefined), name: 'pipeless splice' }]
+  ? [{ ...splice.createSpliceCore(new splice.Pipes()), name: 'pipeless splice' }]
   : [];
 
 export const SETTINGS: RelaySettings = { ffi: 'auto', connectTimeoutMs: 10_000, busyHoldOffMs: 0 };

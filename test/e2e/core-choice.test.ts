@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { CORE_SETTINGS } from '../support/cores.ts';
 import {
   askBoth,
   CORES,
@@ -22,9 +23,20 @@ test('status names the core, and nothing is written to stderr', async () => {
   expect(svclb.stdout).not.toContain('ExperimentalWarning');
 });
 
+test.runIf(PROJECT_CORE === 'splice')('on a newer Node, the self-test decides', async () => {
+  const port = await freePort();
+  const { nodeArgs } = CORE_SETTINGS.streams;
+  const { svclb } = await serve(serviceWith('a', port, [await startBackend()]), [], { nodeArgs });
+  expect([(await svclb.report()).core, ...(await askBoth(port))]).toEqual([
+    'splice',
+    'ping',
+    'ping',
+  ]);
+});
+
 describe.runIf(PROJECT_CORE === 'zero-copy')('without node:ffi', () => {
   const nodeArgs = CORES.includes('splice') ? ['--no-experimental-ffi'] : [];
-  const CAUSE = /it needs (node:ffi|Linux)/;
+  const CAUSE = /it needs (Node 26\.9|Linux)/;
 
   test('--ffi on exits 1 with the cause, and no stack', async () => {
     const args = ['run', '-f', manifest().path, '--admin', `127.0.0.1:${await freePort()}`];

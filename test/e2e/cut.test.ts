@@ -3,12 +3,14 @@ import { once } from 'node:events';
 import { expect, test } from 'vitest';
 import {
   askTcp,
+  atOnce,
   connectTcp,
   freePort,
   PROJECT_CORE,
   readAll,
   serviceWith,
   startBackend,
+  tally,
 } from '../support/index.ts';
 import { onCommandIn } from './preload.ts';
 import { serve } from './serve.ts';
@@ -62,3 +64,20 @@ test.runIf(PROJECT_CORE === 'splice')('SIGKILL resets a download', async () => {
   await svclb.kill();
   expect(await ends()).toEqual(BOTH_RESET);
 });
+
+test.runIf(PROJECT_CORE === 'splice')(
+  'SIGKILL under a stream of new connections resets every backend',
+  async () => {
+    const ends: ReturnType<typeof readAll>[] = [];
+    const backend = await startBackend({ onConnection: (socket) => ends.push(readAll(socket)) });
+    for (let round = 0; round < 5; round++) {
+      const port = await freePort();
+      const { svclb } = await serve(serviceWith('a', port, [backend]));
+      const before = ends.length;
+      const clients = atOnce(300, () => connectTcp(port).catch(() => {}));
+      await expect.poll(() => ends.length, { interval: 1 }).toBeGreaterThan(before);
+      await Promise.all([svclb.kill(), clients]);
+    }
+    expect(Object.keys(tally((await Promise.all(ends)).map(({ end }) => end)))).toEqual(['reset']);
+  },
+);

@@ -3,11 +3,13 @@ import {
   askBoth,
   askTcp,
   atOnce,
+  exec,
   failureOf,
   freePorts,
   inTurn,
   openTcp,
   openUdp,
+  PROJECT_CORE,
   serviceWith,
   tally,
 } from '../support/index.ts';
@@ -90,6 +92,29 @@ test('with 256 descriptors, a flood of flows does not keep connections or the ad
   expect(await askBoth(portB)).toEqual(['b', 'b']);
   expect((await svclb.get('/healthz')).status).toBe(200);
 });
+
+test.runIf(PROJECT_CORE === 'splice')(
+  'at a real EMFILE each client is reset and counted, and service returns',
+  async () => {
+    const { svclb, port } = await serveOne({ name: 'a' });
+    const open = await hold(port);
+    const setLimit = (soft) => exec(['prlimit', `--pid=${svclb.pid}`, `--nofile=${soft}:`]);
+    await setLimit(svclb.descriptors() + 20);
+    const outcomes = outcomesOf(await inTurn(60, () => hold(port)));
+    expect(Object.keys(outcomes)).toEqual(['a', 'reset']);
+    expect(await open.client.ask()).toBe('a');
+
+    // Below every descriptor in use, even the spare one cannot be opened again.
+    await setLimit(3);
+    const waiting = await openTcp(port, { timeoutMs: 20_000 });
+    await expect.poll(() => svclb.output).toContain('a client could not be accepted');
+    await setLimit(1000);
+    expect(await waiting.ask()).toBe('a');
+    expect(await svclb.metric('svclb_refusals_total', { reason: 'process_limit' })).toBe(
+      outcomes.reset,
+    );
+  },
+);
 
 const FLOODS = {
   connections: (port) => inTurn(20, () => atOnce(50, () => hold(port))),

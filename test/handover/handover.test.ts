@@ -104,6 +104,25 @@ describe.runIf(CAN_HAND_OVER)('a successor', () => {
     await expect.poll(() => next.metric('svclb_open_connections')).toBe(0);
   });
 
+  test('delivers an answer that came ahead of a reset, though the client is still sending', async () => {
+    const [{ objects, pair }, { start }] = [await pairedService(), node()];
+    const old = await start(objects);
+    const pairs = await inTurn(10, pair);
+    for (const { server } of pairs) server.write('>');
+    const seen = pairs.map(({ client }) => watch(client));
+    await expect.poll(() => seen.map((each) => each.text()).join('')).toHaveLength(10);
+    await start(objects);
+    await old.freeze();
+    for (const { client, server } of pairs) {
+      client.write('more');
+      server.write('-ERR');
+      server.resetAndDestroy();
+    }
+    old.signal('SIGTERM');
+    old.signal('SIGCONT');
+    for (const each of seen) expect([await each.ended(), each.text()]).toEqual(['reset', '>-ERR']);
+  });
+
   test('passes on a reset as a reset, and resets what it took when it is killed', async () => {
     const [{ objects, pair }, { start }] = [await pairedService(), node()];
     const old = await start(objects);

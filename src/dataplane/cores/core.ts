@@ -12,6 +12,8 @@ export interface Core extends TcpCore, UdpCore {
   readonly name: CoreName;
   /** Calls back after the event loop has next polled the sockets. That poll does not block. */
   afterPoll: (callback: () => void) => void;
+  /** Set if the core accepts many clients in one turn. libuv accepts one. */
+  readonly acceptsInBatches?: true;
   /** Present if the core can dial from a client's address, with IP_TRANSPARENT. */
   readonly transparent?: TransparentCore;
   /** Present if the core can take over a predecessor's sockets. */
@@ -40,7 +42,7 @@ export interface SocketRestorer {
   leg(socket: number): Leg;
   /** For a socket whose dial is under way. */
   dial(socket: number, owner: LegOwner): Leg;
-  listen(socket: number, acceptor: Acceptor): Promise<TcpListenerSocket>;
+  listen(socket: number, acceptor: Acceptor): TcpListenerSocket;
   udpListener(socket: number, owner: DatagramOwner): UdpListenerSocket;
   udpFlow(socket: number, owner: DatagramOwner): FlowSocket;
   /** The `senderKey` that this client's datagrams will come with. */

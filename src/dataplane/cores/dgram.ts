@@ -1,11 +1,12 @@
 import type { Socket } from 'node:dgram';
 import type { SocketAddress } from '../../model/address.ts';
-import type {
-  DatagramOwner,
-  DatagramSink,
-  FlowSocket,
-  UdpListenerSocket,
-  UdpCore,
+import {
+  connectUdp,
+  type DatagramOwner,
+  type DatagramSink,
+  type FlowSocket,
+  type UdpListenerSocket,
+  type UdpCore,
 } from '../udp/sockets.ts';
 import { Outbox, type Sender } from './outbox.ts';
 
@@ -161,6 +162,6 @@ export function dgramCore(
       hasMadeSend = true;
       return new DgramListener(socket, owner, methods);
     },
-    adoptFlow: (socket, owner) => new DgramFlow(socket, owner, methods),
+    openFlow: async (backend, owner) => new DgramFlow(await connectUdp(backend), owner, methods),
   };
 }

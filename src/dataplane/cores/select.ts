@@ -16,11 +16,7 @@ interface Candidates {
 const FAST_CORES: Candidates = {
   async loadSplice(log) {
     const { createSpliceCore, Pipes } = await import('./splice/core.ts');
-    const pipes = Pipes.open();
-    if (pipes === undefined) {
-      log.warn({}, 'there is no pipe of 1 MiB to be had, so bulk is copied; see fs.pipe-max-size');
-    }
-    return createSpliceCore(pipes);
+    return createSpliceCore(new Pipes().open(log));
   },
   zeroCopy: zeroCopyCore,
 };

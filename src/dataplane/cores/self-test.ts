@@ -1,7 +1,7 @@
 import { LOOPBACK, type SocketAddress } from '../../model/address.ts';
 import { withDeadline } from '../../timing/deadline.ts';
 import { type Leg, LegOwner, type Sink } from '../tcp/leg.ts';
-import { bindUdp, connectUdp, type DatagramOwner } from '../udp/sockets.ts';
+import { bindUdp, type DatagramOwner } from '../udp/sockets.ts';
 import type { Core } from './core.ts';
 
 // The fast cores rely on parts of Node that are undocumented or experimental. So each is tested
@@ -96,7 +96,12 @@ async function echoStream(core: Core, run: TestRun): Promise<void> {
     if (leg.remoteAddress()?.address === LOOPBACK.IPv4) leg.forward(leg);
     else run.fail(new Error("the client's address is wrong"));
   };
-  const listening = await core.listen(ANY_PORT, { onClient, onError: run.fail });
+  const listening = await core.listen(ANY_PORT, {
+    onClient,
+    mayAcceptMore: () => true,
+    onShed: () => run.fail(new Error('no descriptor is free')),
+    onError: run.fail,
+  });
   run.onCleanup(() => listening.close());
   const leg = core.dial({ ...ANY_PORT, port: listening.port }, new EchoClient(run));
   run.onCleanup(() => leg.reset());
@@ -115,8 +120,8 @@ async function echoDatagram(core: Core, run: TestRun): Promise<void> {
     ownerWith((data, length) => listener.replyPath(listener.sender()).send(data, length)),
   );
   run.onCleanup(() => listener.close());
-  const flow = core.adoptFlow(
-    await connectUdp(address),
+  const flow = await core.openFlow(
+    address,
     ownerWith((data, length) => {
       if (DATAGRAM.equals(data.subarray(0, length))) run.pass();
       else run.fail(new Error('the datagram differs'));

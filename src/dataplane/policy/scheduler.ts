@@ -23,6 +23,9 @@ const READS_PER_TURN = 256;
  */
 const READS_BEFORE_RESET = 96;
 
+/** Accepting a client and dialling for it takes about as long as this many reads. */
+const READS_PER_ACCEPT = 8;
+
 /**
  * libuv accepts one client in each turn. Up to this many turns in a row skip their quantum after an
  * accept, so that a burst of clients does not wait a quantum each.
@@ -59,6 +62,13 @@ export class RunQueue {
     this.#scheduler.spentBytes += bytes;
     if (++this.#reads === READS_BEFORE_RESET) this.#scheduler.resetReadCountSoon(this);
     return bytes < SHORT_READ_BYTES && this.#reads <= READS_PER_TURN;
+  }
+
+  /** Counts one accepted client. Returns whether its listener may go on without queueing. */
+  chargeAccept(): boolean {
+    this.#scheduler.spentBytes += RESUME_COST_BYTES;
+    for (let reads = 1; reads < READS_PER_ACCEPT; reads++) this.chargeRead(0);
+    return this.chargeRead(0);
   }
 
   add(task: Task): void {

@@ -134,11 +134,14 @@ export class LiveService {
   preservation: { pods: ReadonlySet<string>; exemptClients: Cidr[] } | undefined;
   readonly usage: Record<Protocol, ServiceUsage<Ticket>>;
   readonly runQueue: RunQueue;
+  /** For its TCP listeners, so that new clients do not wait behind its own downloads. */
+  readonly acceptQueue: RunQueue;
   readonly ports = new Map<string, LivePort>();
 
   constructor(spec: RelayedService, scheduler: Scheduler, { TCP, UDP }: Rankings) {
     this.usage = { TCP: new ServiceUsage(TCP), UDP: new ServiceUsage(UDP) };
     this.runQueue = new RunQueue(scheduler);
+    this.acceptQueue = new RunQueue(scheduler);
     this.id = serviceId(spec);
     this.spec = spec;
   }

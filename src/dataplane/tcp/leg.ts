@@ -1,5 +1,6 @@
 import type { SocketAddress } from '../../model/address.ts';
 import { codeOf } from '../../model/errors.ts';
+import type { Task } from '../policy/scheduler.ts';
 import type { TransferableSocket } from '../saved.ts';
 import type { KeepAlive } from '../tuning.ts';
 
@@ -96,6 +97,13 @@ export function abortLeg(leg: Leg): void {
 export interface Acceptor {
   /** The leg is not being read yet. */
   onClient(leg: Leg): void;
+  /**
+   * A core that accepts in batches calls this after each client. If it returns false, the core
+   * stops accepting until the task is run.
+   */
+  mayAcceptMore(resume: Task): boolean;
+  /** A client was reset for lack of a descriptor. */
+  onShed(client: SocketAddress): void;
   onError(error: unknown): void;
 }
 

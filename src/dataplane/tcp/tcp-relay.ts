@@ -46,11 +46,7 @@ export class TcpRelay implements ConnectionOwner {
   }
 
   /** Accepts on a predecessor's listening socket, given by its index in the saved state. */
-  restoreListener(
-    socket: number,
-    frontend: Frontend,
-    sockets: SocketRestorer,
-  ): Promise<BoundSocket> {
+  restoreListener(socket: number, frontend: Frontend, sockets: SocketRestorer): BoundSocket {
     return sockets.listen(socket, this.#acceptorFor(frontend));
   }
 
@@ -131,7 +127,7 @@ export class TcpRelay implements ConnectionOwner {
 
   #admit(frontend: Frontend, client: Leg): void {
     const { admission, scheduler } = this.policy;
-    scheduler.onAccept();
+    if (!this.#core.acceptsInBatches) scheduler.onAccept();
     const { port } = frontend.pool;
     const clientAddress = client.remoteAddress();
     // getpeername(2) fails if the client has already reset the connection.
@@ -155,6 +151,14 @@ export class TcpRelay implements ConnectionOwner {
   #acceptorFor(frontend: Frontend): Acceptor {
     return {
       onClient: (client) => this.#admit(frontend, client),
+      mayAcceptMore(resume) {
+        const { acceptQueue } = frontend.pool.port.service;
+        if (acceptQueue.chargeAccept()) return true;
+        acceptQueue.add(resume);
+        return false;
+      },
+      onShed: ({ address }) =>
+        this.policy.admission.refuse(frontend.pool.port, 'process_limit', address),
       onError: (error) => {
         const fields = { listener: formatAddress(frontend.listener), cause: messageOf(error) };
         this.policy.log.warn(fields, 'a client could not be accepted');

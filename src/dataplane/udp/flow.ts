@@ -9,13 +9,7 @@ import type { Policy } from '../policy/policy.ts';
 import type { LiveBackend } from '../policy/pool.ts';
 import type { Ticket, TicketHolder } from '../policy/ticket.ts';
 import type { SavedFlow, Saver } from '../saved.ts';
-import {
-  connectUdp,
-  type DatagramOwner,
-  type DatagramSink,
-  type FlowSocket,
-  type UdpCore,
-} from './sockets.ts';
+import { type DatagramOwner, type DatagramSink, type FlowSocket } from './sockets.ts';
 import { sourceAddressFor } from './source-address.ts';
 import { Throttle } from './throttle.ts';
 
@@ -102,16 +96,17 @@ export class Flow implements TrackedFlow, TicketHolder, DatagramOwner {
     const source = clientAddresses.dialSourceFor(ticket, backend);
     clientAddresses.countHidden(ticket.port, source);
     this.#lackedRules = source === 'unavailable';
-    if (source !== 'preserved' || !transparent) return void this.#connect(core);
+    if (source !== 'preserved' || !transparent)
+      return this.#open(() => core.openFlow(backend.spec, this));
     clientAddresses.markTransparent(ticket, backend);
-    this.#attach(() => transparent.openFlow(client, backend.spec, this));
+    this.#open(() => transparent.openFlow(client, backend.spec, this));
   }
 
   /** Resumes a predecessor's flow after a hand-over. */
   restore(saved: SavedFlow, sockets: SocketRestorer): void {
     this.#hasReply = !saved.unanswered;
     if (saved.transparent) this.#policy.clientAddresses.markTransparent(this.ticket, this.backend);
-    this.#attach(() => sockets.udpFlow(saved.socket, this));
+    this.#open(() => sockets.udpFlow(saved.socket, this));
   }
 
   /** Returns undefined while it has no socket that can be handed over. */
@@ -202,27 +197,25 @@ export class Flow implements TrackedFlow, TicketHolder, DatagramOwner {
     this.ticket.touch();
   }
 
-  async #connect(core: UdpCore): Promise<void> {
+  #open(open: () => FlowSocket | Promise<FlowSocket>): void {
     try {
-      const connected = await connectUdp(this.backend.spec);
-      if (this.#state.kind === 'connecting') this.#attach(() => core.adoptFlow(connected, this));
-      else connected.close();
+      const socket = open();
+      if (!(socket instanceof Promise)) return this.#attach(socket);
+      socket.then(
+        (opened) => this.#attach(opened),
+        (error: unknown) => this.#fail(error),
+      );
     } catch (error) {
       this.#fail(error);
     }
   }
 
-  /** Takes the connected socket that `open` returns, and sends the pending datagrams on it. */
-  #attach(open: () => FlowSocket): void {
-    if (this.#state.kind !== 'connecting') return;
-    try {
-      const { pending } = this.#state;
-      const socket = open();
-      this.#state = { kind: 'connected', socket, throttle: new Throttle(socket) };
-      for (const datagram of pending) socket.send(datagram, datagram.length);
-    } catch (error) {
-      this.#fail(error);
-    }
+  /** Takes the connected socket, and sends the pending datagrams on it. */
+  #attach(socket: FlowSocket): void {
+    if (this.#state.kind !== 'connecting') return socket.close();
+    const { pending } = this.#state;
+    this.#state = { kind: 'connected', socket, throttle: new Throttle(socket) };
+    for (const datagram of pending) socket.send(datagram, datagram.length);
   }
 
   /**

@@ -5,7 +5,7 @@ import type { Key } from '../policy/idle-table.ts';
 import type { TransferableSocket } from '../saved.ts';
 
 // The interface between udp/, which keeps the flows, and cores/, which move their datagrams.
-// node:dgram binds and connects the sockets here, and a core then adopts them.
+// node:dgram binds the listeners here, and a core then adopts them.
 
 /** Receives a UDP socket's events. */
 export interface DatagramOwner {
@@ -49,10 +49,12 @@ export interface FlowSocket extends UdpSocket, DatagramSink {
   localAddress(): SocketAddress | undefined;
 }
 
-/** The UDP half of a core. Each method takes ownership of the socket that it is given. */
+/** The UDP half of a core. */
 export interface UdpCore {
+  /** Takes ownership of the socket. */
   adoptListener(bound: Socket, owner: DatagramOwner): UdpListenerSocket;
-  adoptFlow(connected: Socket, owner: DatagramOwner): FlowSocket;
+  /** Makes a socket that is connected to the backend, at once if the core can. */
+  openFlow(backend: SocketAddress, owner: DatagramOwner): FlowSocket | Promise<FlowSocket>;
 }
 
 /** Every address here is an IP already. Node's own lookup would cost a tick for each datagram. */

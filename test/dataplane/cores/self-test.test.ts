@@ -1,12 +1,11 @@
-import { existsSync } from 'node:fs';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import type { Core } from '../../../src/dataplane/cores/core.ts';
 import { dgramCore, plainSend } from '../../../src/dataplane/cores/dgram.ts';
 import { zeroCopyCore } from '../../../src/dataplane/cores/handles/core.ts';
 import { selectCore } from '../../../src/dataplane/cores/select.ts';
 import { selfTest } from '../../../src/dataplane/cores/self-test.ts';
-import { onCleanup, recordingLog } from '../../support/index.ts';
-import { CORES, SPLICE_CORES } from '../harness.ts';
+import { recordingLog } from '../../support/index.ts';
+import { CORES } from '../harness.ts';
 
 const BROKEN: Record<string, Partial<Core>> = {
   'cannot listen': { listen: () => Promise.reject(new TypeError('no handle')) },
@@ -80,16 +79,3 @@ describe('a splice core that', () => {
     await expect(selecting).rejects.toThrow(/^--ffi on: .*no such call/);
   });
 });
-
-test.runIf(SPLICE_CORES.length > 0)(
-  'with no pipe the splice core still runs, and names a sysctl that exists',
-  async () => {
-    const { Pipes } = await import('../../../src/dataplane/cores/splice/pipes.ts');
-    const open = vi.spyOn(Pipes, 'open').mockReturnValue(undefined);
-    onCleanup(() => open.mockRestore());
-    const log = recordingLog();
-    expect((await selectCore('on', log)).name).toBe('splice');
-    const sysctl = /fs\.([\w-]+)/.exec(log.messages('warn').join())![1];
-    expect(existsSync(`/proc/sys/fs/${sysctl}`), sysctl).toBe(true);
-  },
-);

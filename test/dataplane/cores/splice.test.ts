@@ -1,8 +1,20 @@
+import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { PassThrough } from 'node:stream';
 import { describe, expect, test, vi } from 'vitest';
 import { selfTest } from '../../../src/dataplane/cores/self-test.ts';
-import { askTcp, askUdp, freePort, onCleanup, sleep, startBackend } from '../../support/index.ts';
+import {
+  askTcp,
+  askUdp,
+  exec,
+  freePort,
+  freePorts,
+  openTcp,
+  onCleanup,
+  sleep,
+  startBackend,
+} from '../../support/index.ts';
 import {
   MIB,
   relayed,
@@ -58,6 +70,36 @@ describe.runIf(core)('the splice core', () => {
     expect(turns() - turnsBefore).toBeLessThan(60);
     expect(waits.mock.calls.length).toBeGreaterThan(0);
     expect(waits.mock.calls.length).toBeLessThan(60);
+  });
+
+  test('serves an open connection and another Service in the middle of a flood of clients', async () => {
+    const [[a, b], backend] = [await freePorts(2), await startBackend()];
+    const plane = startPlane({ core });
+    await plane.serve(relayed('a', [tcp(a, [backend])]), relayed('b', [tcp(b, [backend])]));
+    const open = await openTcp(a);
+    await open.ask();
+    // This blocks the relay's thread, so all the clients are in the listen queues when it wakes.
+    const flood = `const dial = (port) => new Promise((done) => net.connect(port, '127.0.0.1', done));
+      Promise.all(Array(1500).fill(${a}).map(dial)).then(() => dial(${b})).then(() => process.exit())`;
+    execFileSync(process.execPath, ['-e', flood]);
+    expect(await open.ask()).toBe('ping');
+    const totals = async () => (await plane.stats()).ports.map(({ total }) => total);
+    const [ofA, ofB] = await totals();
+    expect([ofA < 1000, ofB]).toEqual([true, 1]);
+    await expect.poll(totals).toEqual([1501, 1]);
+  });
+
+  test.each([
+    ['client', 'server'],
+    ['server', 'client'],
+  ])("lets the kernel hold little of a %s's bulk, even after a fast start", async (from, to) => {
+    const { pair, port, backend } = await startPairs({ core });
+    const ends = await pair();
+    ends[to].resume();
+    await once(ends[from].end(Buffer.alloc(128 * MIB)), 'finish');
+    const filter = from === 'client' ? `sport = :${port}` : `dport = :${backend.port}`;
+    const [, receiveBuffer] = /\brb(\d+)/.exec(await exec(['ss', '-tmn', filter]));
+    expect(Number(receiveBuffer)).toBeLessThanOrEqual(MIB);
   });
 
   test('fails its self-test, and does not spin, where recvmmsg(2) always fails', async () => {

@@ -209,22 +209,26 @@ describe.each(CORES)('the $name core', (core) => {
     expect(await client.ask()).toBe('back');
   });
 
-  test('a flow that gets no ephemeral port is refused and freed, and the next one works', async () => {
-    const { plane, port, binds } = await startEcho();
-    const client = await openUdp(port);
-    const before = descriptors();
-    vi.mocked(Socket.prototype).bind.mockImplementationOnce(function (this: Socket) {
-      this.emit('error', Object.assign(new Error('bind'), { code: 'EADDRINUSE' }));
-      return this;
-    });
-    client.socket.send('lost');
-    await expect
-      .poll(plane.counters)
-      .toMatchObject({ open: 0, drops: 1, dialFailures: 0, refusals: { process_limit: 1 } });
-    expect(descriptors()).toBeLessThanOrEqual(before);
-    expect(await client.ask()).toBe('ping');
-    expect(binds.flowSockets()).toHaveLength(2);
-  });
+  // The splice core makes its own sockets. test/cluster/relay-limits covers it.
+  test.skipIf(core.name === 'splice')(
+    'a flow that gets no ephemeral port is refused and freed, and the next one works',
+    async () => {
+      const { plane, port, binds } = await startEcho();
+      const client = await openUdp(port);
+      const before = descriptors();
+      vi.mocked(Socket.prototype).bind.mockImplementationOnce(function (this: Socket) {
+        this.emit('error', Object.assign(new Error('bind'), { code: 'EADDRINUSE' }));
+        return this;
+      });
+      client.socket.send('lost');
+      await expect
+        .poll(plane.counters)
+        .toMatchObject({ open: 0, drops: 1, dialFailures: 0, refusals: { process_limit: 1 } });
+      expect(descriptors()).toBeLessThanOrEqual(before);
+      expect(await client.ask()).toBe('ping');
+      expect(binds.flowSockets()).toHaveLength(2);
+    },
+  );
 
   // The splice core has no queue but the kernel's.
   test.skipIf(core.name === 'splice').each(['flowSockets', 'udpListeners'] as const)(

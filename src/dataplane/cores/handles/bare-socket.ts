@@ -2,7 +2,7 @@ import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { SocketAddress } from '../../../model/address.ts';
 import type { KeepAlive } from '../../tuning.ts';
 import { keepAliveArguments } from '../keepalive.ts';
-import { systemError } from './internals.ts';
+import { systemError } from '../system-error.ts';
 import {
   connectHandle,
   createHandle,

@@ -2,13 +2,8 @@ import { NO_OWNER } from '../../tcp/leg.ts';
 import type { Core } from '../core.ts';
 import { dgramCore } from '../dgram.ts';
 import { HandleLeg } from './leg.ts';
-import { type AcceptHandler, listenForHandles } from './tcp-handle.ts';
+import { listenForHandles } from './tcp-handle.ts';
 import { sendThroughHandles, setReceiving } from './udp-handle.ts';
-
-const acceptHandler: AcceptHandler = {
-  setOptions: (handle) => handle.setNoDelay(true),
-  makeLeg: (handle) => new HandleLeg(NO_OWNER, handle),
-};
 
 /** Drives Node's native handles, and relays from one shared buffer with no copy in JavaScript. */
 export const zeroCopyCore: Core = {
@@ -16,7 +11,8 @@ export const zeroCopyCore: Core = {
   afterPoll: setImmediate,
   ...dgramCore(sendThroughHandles, setReceiving),
 
-  listen: (address, acceptor) => listenForHandles(address, acceptor, acceptHandler),
+  listen: (address, acceptor) =>
+    listenForHandles(address, acceptor, (handle) => new HandleLeg(NO_OWNER, handle)),
 
   dial(address, owner) {
     const leg = new HandleLeg(owner);

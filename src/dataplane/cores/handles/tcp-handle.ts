@@ -1,12 +1,14 @@
 import { createServer, Socket, type SocketConstructorOpts } from 'node:net';
 import { familyOf, type SocketAddress } from '../../../model/address.ts';
 import type { Acceptor, Leg, TcpListenerSocket } from '../../tcp/leg.ts';
-import { type ListenAt, listenOn } from '../listen.ts';
-import { requireTestedNode, systemError } from './internals.ts';
+import { listenOn } from '../listen.ts';
+import { tcpHandleOf } from '../node-handles.ts';
+import { systemError } from '../system-error.ts';
+import { requireTestedNode } from './tested-nodes.ts';
 
 // Access to the undocumented native handle (TCPWrap) inside a net.Socket. Building the stream
-// around the handle is most of what a connection costs in Node, so the splice and zero-copy cores
-// accept and dial with bare handles.
+// around the handle is most of what a connection costs in Node, so the zero-copy core accepts
+// and dials with bare handles.
 
 /** Each call returns 0 or a negative errno. */
 export interface TcpHandle {
@@ -67,7 +69,7 @@ const INHERITS_OPTIONS = process.platform === 'linux';
 const EARLY_CLIENTS = 256;
 
 function handleOf(socketOrServer: object): TcpHandle {
-  return (socketOrServer as { _handle: TcpHandle })._handle;
+  return tcpHandleOf(socketOrServer) as TcpHandle;
 }
 
 let internals: NetInternals | undefined;
@@ -179,40 +181,33 @@ export function shutDownHandle(handle: TcpHandle, requestOwner: RequestOwner): n
   return handle.shutdown(requestFor(netInternals().ShutdownRequest, requestOwner));
 }
 
-/** How a core turns accepted handles into legs. */
-export interface AcceptHandler {
-  /** Sets the options that every client's socket is to have. */
-  setOptions(handle: TcpHandle): void;
-  makeLeg(accepted: TcpHandle): Leg;
-}
-
 /**
  * Listens through a net.Server, but takes each client's handle before Node wraps it in a Socket.
  */
 export async function listenForHandles(
-  at: ListenAt,
+  at: SocketAddress,
   acceptor: Acceptor,
-  handler: AcceptHandler,
-): Promise<TcpListenerSocket & { fd: number }> {
+  makeLeg: (accepted: TcpHandle) => Leg,
+): Promise<TcpListenerSocket> {
   netInternals();
   const server = createServer();
   const listening = await listenOn(server, at, acceptor);
   const listener = handleOf(server);
   let mayLackOptions = INHERITS_OPTIONS ? EARLY_CLIENTS : Infinity;
-  handler.setOptions(listener);
+  listener.setNoDelay(true);
   listener.onconnection = (status, handle) => {
     let leg: Leg;
     try {
       if (status !== 0) throw systemError('accept', status);
       if (mayLackOptions > 0) {
         mayLackOptions--;
-        handler.setOptions(handle);
+        handle.setNoDelay(true);
       }
-      leg = handler.makeLeg(handle);
+      leg = makeLeg(handle);
     } catch (error) {
       return acceptor.onError(error);
     }
     acceptor.onClient(leg);
   };
-  return { ...listening, fd: listener.fd };
+  return listening;
 }

@@ -1,6 +1,7 @@
 import type { Socket } from 'node:dgram';
 import type { OnDrop, Send } from '../dgram.ts';
-import { requireTestedNode } from './internals.ts';
+import { udpHandleOf } from '../node-handles.ts';
+import { requireTestedNode } from './tested-nodes.ts';
 
 // Access to the undocumented native handle (UDPWrap) inside a dgram.Socket. For each datagram,
 // `socket.send` builds a native request, closures and a tick, though the kernel nearly always takes
@@ -23,21 +24,14 @@ interface Handle {
   send(request: Request, list: Buffer[], count: number, ...rest: unknown[]): number;
 }
 
-let stateKey: symbol | undefined;
-
-/** The socket must be open. */
-export function udpHandleOf(socket: Socket): Handle {
-  stateKey ??= Object.getOwnPropertySymbols(socket).find(
-    (symbol) => symbol.description === 'state symbol',
-  );
-  if (stateKey === undefined) throw new Error('node:dgram does not keep its handles as expected');
-  return (Reflect.get(socket, stateKey) as { handle: Handle }).handle;
+function handleOf(socket: Socket): Handle {
+  return udpHandleOf(socket) as Handle;
 }
 
 /** node:dgram has no way to pause. The socket must be open. */
 export function setReceiving(socket: Socket, isOn: boolean): void {
-  if (isOn) udpHandleOf(socket).recvStart();
-  else udpHandleOf(socket).recvStop();
+  if (isOn) handleOf(socket).recvStart();
+  else handleOf(socket).recvStop();
 }
 
 /** Finds Node's SendWrap class, by a send with the handle stubbed out so that nothing is sent. */
@@ -64,15 +58,15 @@ function dropReporter(onDrop: OnDrop): Request['oncomplete'] {
 /** `sample` is a bound socket that is not connected. */
 export function sendThroughHandles(sample: Socket): Send {
   requireTestedNode();
-  const SendRequest = findRequestClass(sample, udpHandleOf(sample));
+  const SendRequest = findRequestClass(sample, handleOf(sample));
   // One request is reused until a datagram has to wait in libuv, which then keeps the request.
   let request = new SendRequest();
 
   return (socket, datagram, to, onDrop) => {
     const list = [datagram];
     const result = to
-      ? udpHandleOf(socket).send(request, list, 1, to.port, to.address, true)
-      : udpHandleOf(socket).send(request, list, 1, true);
+      ? handleOf(socket).send(request, list, 1, to.port, to.address, true)
+      : handleOf(socket).send(request, list, 1, true);
     if (result > 0) return;
     request.list = list;
     request.oncomplete = dropReporter(onDrop);

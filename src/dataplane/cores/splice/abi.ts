@@ -56,9 +56,14 @@ export const SK_MEMINFO_WMEM_QUEUED = 5;
 export const SK_MEMINFO_DROPS = 8;
 
 export const IPPROTO_IP = 0;
+export const IP_TOS = 1;
+export const IP_RECVTOS = 13;
 export const IP_TRANSPARENT = 19;
 export const IP_BIND_ADDRESS_NO_PORT = 24;
+export const IP_LOCAL_PORT_RANGE = 51;
 export const IPPROTO_IPV6 = 41;
+export const IPV6_RECVTCLASS = 66;
+export const IPV6_TCLASS = 67;
 export const IPV6_TRANSPARENT = 75;
 
 export const IPPROTO_TCP = 6;

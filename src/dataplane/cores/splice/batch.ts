@@ -1,5 +1,15 @@
 import type { DatagramOwner } from '../../udp/sockets.ts';
-import { iovec, mmsghdr, msghdr, sockaddr_in6 } from './abi.ts';
+import {
+  cmsghdr,
+  iovec,
+  IP_TOS,
+  IPPROTO_IP,
+  IPPROTO_IPV6,
+  IPV6_TCLASS,
+  mmsghdr,
+  msghdr,
+  sockaddr_in6,
+} from './abi.ts';
 import { errno, libc, NULL, pointerTo } from './libc.ts';
 
 // Batched UDP I/O. recvmmsg(2) puts each datagram in a slot, and sendmmsg(2) sends it from the same
@@ -14,6 +24,16 @@ const SLOT_BYTES = 65_536;
 /** sockaddr_in6, rounded up so that each one is aligned. */
 const NAME_BYTES = 32;
 
+/** A control message that holds an int, with its padding. */
+const CMSG_BYTES = cmsghdr.size + 8;
+/** A socket skips the control message of the other family, so a marked datagram is sent with both. */
+const TRAFFIC_CLASS_OPTIONS = [
+  { level: IPPROTO_IP, type: IP_TOS },
+  { level: IPPROTO_IPV6, type: IPV6_TCLASS },
+];
+const CONTROL_BYTES = TRAFFIC_CLASS_OPTIONS.length * CMSG_BYTES;
+
+const controls = new DataView(new ArrayBuffer(SLOTS * CONTROL_BYTES));
 const payloads = Buffer.allocUnsafeSlow(SLOTS * SLOT_BYTES);
 const names = Buffer.alloc(SLOTS * NAME_BYTES);
 const vectors = new DataView(new ArrayBuffer(SLOTS * iovec.size));
@@ -32,12 +52,16 @@ class Slot {
   readonly #dataPointer: bigint;
   readonly #header: number;
   readonly #vector: number;
+  readonly #control: number;
+  /** Whether write(2) can send it: it has no address and no mark. */
+  #isPlain = false;
 
   constructor(index: number) {
     this.data = payloads.subarray(index * SLOT_BYTES, (index + 1) * SLOT_BYTES);
     this.name = names.subarray(index * NAME_BYTES, (index + 1) * NAME_BYTES);
     this.#header = index * mmsghdr.size + mmsghdr.msg_hdr;
     this.#vector = index * iovec.size;
+    this.#control = index * CONTROL_BYTES;
     this.pointer = pointerTo(headers) + BigInt(this.#header);
     this.#dataPointer = pointerTo(this.data);
     const vectorPointer = pointerTo(vectors) + BigInt(this.#vector);
@@ -45,6 +69,8 @@ class Slot {
     headers.setBigUint64(this.#header + msghdr.msg_name, pointerTo(this.name), true);
     headers.setBigUint64(this.#header + msghdr.msg_iov, vectorPointer, true);
     headers.setBigUint64(this.#header + msghdr.msg_iovlen, 1n, true);
+    const controlPointer = pointerTo(controls) + BigInt(this.#control);
+    headers.setBigUint64(this.#header + msghdr.msg_control, controlPointer, true);
     this.clear();
   }
 
@@ -52,15 +78,36 @@ class Slot {
     return headers.getUint32(this.#header + mmsghdr.msg_len, true);
   }
 
-  setLengths(data: number, name: number): void {
+  /** Makes it ready to send, with the traffic class (DSCP and ECN) that it was received with. */
+  prepare(length: number, to: Buffer | undefined): void {
+    // The class is the only control message that we ask for.
+    const trafficClass = controls.getUint8(this.#control + cmsghdr.size);
+    if (trafficClass !== 0) this.#mark(trafficClass);
+    if (to) this.name.set(to);
+    this.#setLengths(length, to?.length ?? 0, trafficClass === 0 ? 0 : CONTROL_BYTES);
+    this.#isPlain = to === undefined && trafficClass === 0;
+  }
+
+  #mark(trafficClass: number): void {
+    let at = this.#control;
+    for (const { level, type } of TRAFFIC_CLASS_OPTIONS) {
+      controls.setUint32(at + cmsghdr.cmsg_len, cmsghdr.size + 4, true);
+      controls.setInt32(at + cmsghdr.cmsg_level, level, true);
+      controls.setInt32(at + cmsghdr.cmsg_type, type, true);
+      controls.setInt32(at + cmsghdr.size, trafficClass, true);
+      at += CMSG_BYTES;
+    }
+  }
+
+  #setLengths(data: number, name: number, control: number): void {
     vectors.setUint32(this.#vector + iovec.iov_len, data, true);
     headers.setUint32(this.#header + msghdr.msg_namelen, name, true);
+    headers.setUint32(this.#header + msghdr.msg_controllen, control, true);
   }
 
   /** Sends `count` slots from this one on. Returns how many were sent, or -1 with errno set. */
   sendRun(count: number): number {
-    const isConnected = headers.getUint32(this.#header + msghdr.msg_namelen, true) === 0;
-    if (count > 1 || !isConnected) return libc.sendmmsg(this.fd, this.pointer, count, 0);
+    if (count > 1 || !this.#isPlain) return libc.sendmmsg(this.fd, this.pointer, count, 0);
     // One datagram on a connected socket is the usual case, and write(2) is cheaper.
     const length = vectors.getBigUint64(this.#vector + iovec.iov_len, true);
     return libc.write(this.fd, this.#dataPointer, length) < 0 ? -1 : 1;
@@ -70,7 +117,8 @@ class Slot {
   clear(): void {
     this.fd = -1;
     this.owner = undefined;
-    this.setLengths(SLOT_BYTES, sockaddr_in6.size);
+    controls.setUint8(this.#control + cmsghdr.size, 0);
+    this.#setLengths(SLOT_BYTES, sockaddr_in6.size, CONTROL_BYTES);
   }
 }
 
@@ -153,7 +201,6 @@ export function send(
   const slot = currentSlot();
   slot.fd = fd;
   slot.owner = owner;
-  slot.setLengths(length, to?.length ?? 0);
-  if (to) slot.name.set(to);
+  slot.prepare(length, to);
   if (!isInSlot) flush();
 }

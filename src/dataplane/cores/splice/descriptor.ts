@@ -1,14 +1,14 @@
 import { constants } from 'node:os';
 import type { SocketAddress } from '../../../model/address.ts';
 import type { KeepAlive } from '../../tuning.ts';
-import { systemError } from '../handles/internals.ts';
+import { systemError } from '../system-error.ts';
 import * as C from './abi.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import { decodeAddress } from './sockaddr.ts';
 
 // Socket options and other system calls that move no payload. They share one scratch buffer.
 
-export const { EAGAIN, ECONNREFUSED, ECONNRESET } = constants.errno;
+export const { EAGAIN, ECONNRESET } = constants.errno;
 
 /** One lost segment or zero-window probe does not show that the peer is dead. */
 const MIN_UNACKED_TRIES = 3;
@@ -50,6 +50,15 @@ export function setResetOnClose(fd: number, isOn: boolean): void {
   value.writeInt32LE(Number(isOn), C.linger.l_onoff);
   value.writeInt32LE(0, C.linger.l_linger);
   libc.setsockopt(fd, C.SOL_SOCKET, C.SO_LINGER, valuePointer, C.linger.size);
+}
+
+/** The options of every TCP socket. */
+export function setTcpOptions(fd: number): void {
+  setOption(fd, C.IPPROTO_TCP, C.TCP_NODELAY, 1);
+  // Otherwise the kernel takes a byte of urgent data out of the stream.
+  setOption(fd, C.SOL_SOCKET, C.SO_OOBINLINE, 1);
+  // If the process is killed, peers see RST and not a FIN in mid-stream. A clean close undoes it.
+  setResetOnClose(fd, true);
 }
 
 /**

@@ -25,7 +25,7 @@ type CFunction<Types extends CType[], Result> = (
 function loadFfi(): Ffi {
   if (process.platform !== 'linux') throw new Error('it needs Linux');
   const ffi = process.getBuiltinModule?.('node:ffi') as Ffi | undefined;
-  if (ffi === undefined) throw new Error('it needs node:ffi, which Node 26 has');
+  if (ffi?.getCurrentEventLoop === undefined) throw new Error('it needs Node 26.9 or later');
   return ffi;
 }
 
@@ -86,6 +86,7 @@ export const libc = {
   recvmsg: declare('recvmsg', 'int32', 'pointer', 'int32'),
   sendmsg: declare('sendmsg', 'int32', 'pointer', 'int32'),
   socket: declare('socket', 'int32', 'int32', 'int32'),
+  accept4: declare('accept4', 'int32', 'pointer', 'pointer', 'int32'),
   bind: declare('bind', 'int32', 'pointer', 'int32'),
   connect: declare('connect', 'int32', 'pointer', 'int32'),
   poll: declare('poll', 'pointer', 'uint64', 'int32'),

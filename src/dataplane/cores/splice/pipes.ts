@@ -1,9 +1,16 @@
+import { readFileSync } from 'node:fs';
+import { constants } from 'node:os';
+import type { Logger } from '../../../model/log.ts';
 import { readBuffer } from '../read-buffer.ts';
 import * as C from './abi.ts';
 import { errno, libc, NULL, pointerTo } from './libc.ts';
 
 /** The most that Linux grants by default, in fs.pipe-max-size. */
 const PIPE_BYTES = 1024 * 1024;
+
+/** Together they hold no more than the read buffer. */
+const MAX_PIPES = readBuffer.length / PIPE_BYTES;
+const RETRY_MS = 2000;
 
 const readBufferPointer = pointerTo(readBuffer);
 
@@ -14,16 +21,28 @@ interface Pipe {
   length: number;
 }
 
-/** Undefined unless the kernel grants the whole size. Through a small pipe, copying is faster. */
-function openPipe(): Pipe | undefined {
+/** Gives an errno unless the kernel grants the whole size. Through a small pipe, copying is faster. */
+function openPipe(): Pipe | number {
   const ends = new Int32Array(new ArrayBuffer(8));
-  if (libc.pipe2(pointerTo(ends), C.O_NONBLOCK | C.O_CLOEXEC) < 0) return undefined;
+  if (libc.pipe2(pointerTo(ends), C.O_NONBLOCK | C.O_CLOEXEC) < 0) return errno();
   const [readEnd = -1, writeEnd = -1] = ends;
   if (libc.fcntl(writeEnd, C.F_SETPIPE_SZ, PIPE_BYTES) >= 0)
     return { readEnd, writeEnd, length: 0 };
+  const code = errno();
   libc.close(readEnd);
   libc.close(writeEnd);
-  return undefined;
+  return code;
+}
+
+/** What to raise. The limit of one pipe and that of a user's pipes both give EPERM. */
+function limitBehind(code: number): string {
+  if (code !== constants.errno.EPERM) return 'the limits of descriptors and memory';
+  try {
+    const maxSize = Number(readFileSync('/proc/sys/fs/pipe-max-size', 'utf8'));
+    return maxSize < PIPE_BYTES ? 'fs.pipe-max-size' : 'fs.pipe-user-pages-soft';
+  } catch {
+    return 'fs.pipe-max-size and fs.pipe-user-pages-soft';
+  }
 }
 
 function splice(from: number, to: number, length: number): number {
@@ -42,17 +61,28 @@ export class Pipes {
   length = 0;
   /** The errno with which the socket refused the last `drainTo`, or 0. */
   drainError = 0;
-  readonly #pipes: Pipe[];
+  readonly #pipes: Pipe[] = [];
 
-  private constructor(pipes: Pipe[]) {
-    this.#pipes = pipes;
+  get isOpen(): boolean {
+    return this.#pipes.length > 0;
   }
 
-  /** Together they hold no more than the read buffer. Undefined if the kernel grants none. */
-  static open(): Pipes | undefined {
-    const pipes = Array.from({ length: readBuffer.length / PIPE_BYTES }, openPipe);
-    const opened = pipes.filter((pipe) => pipe !== undefined);
-    return opened.length > 0 ? new Pipes(opened) : undefined;
+  /** Opens what the kernel grants, and goes on trying for the rest. Until then, bulk is copied. */
+  open(log?: Logger): this {
+    while (this.#pipes.length < MAX_PIPES) {
+      const pipe = openPipe();
+      if (typeof pipe === 'number') {
+        if (!this.isOpen)
+          log?.warn(
+            {},
+            `bulk is copied until a pipe of 1 MiB is to be had; see ${limitBehind(pipe)}`,
+          );
+        setTimeout(() => this.open(), RETRY_MS).unref();
+        break;
+      }
+      this.#pipes.push(pipe);
+    }
+    return this;
   }
 
   /** Reads from a socket. Returns the errno that stopped it, or 0. Either way, see `length`. */

@@ -7,8 +7,7 @@ import { ARCH, libc, libuv, pointerTo } from './libc.ts';
 // libuv's epoll descriptor is in our set, so one epoll_wait(2) sleeps for both loops. We return to
 // libuv when that descriptor is ready, or when uv_backend_timeout says that a timer is due or other
 // work is waiting. libuv knows nothing of promises and nextTick callbacks, so a watcher that may
-// have queued one must call `yieldSoon`. Opening a UDP flow's socket does not need to: it gives libuv
-// a descriptor to register, which counts as waiting work.
+// have queued one must call `yieldSoon`.
 
 export interface Watcher {
   onEvents(events: number): void;

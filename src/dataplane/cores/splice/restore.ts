@@ -1,20 +1,15 @@
 import { NO_OWNER } from '../../tcp/leg.ts';
 import type { SocketRestorer } from '../core.ts';
-import type { AcceptHandler } from '../handles/tcp-handle.ts';
 import * as C from './abi.ts';
 import { SpliceLeg } from './leg.ts';
 import { libc } from './libc.ts';
-import { listenTransferable } from './listen.ts';
+import { SpliceListener } from './listener.ts';
 import type { Pipes } from './pipes.ts';
 import { encodeAddress, keyOf } from './sockaddr.ts';
 import { SpliceUdpSocket } from './udp.ts';
 
 /** The splice core's `SocketRestorer`. It owns each descriptor until a socket object takes it. */
-export function createSpliceRestorer(
-  descriptors: readonly number[],
-  pipes: Pipes | undefined,
-  acceptHandler: AcceptHandler,
-): SocketRestorer {
+export function createSpliceRestorer(descriptors: readonly number[], pipes: Pipes): SocketRestorer {
   const unused = new Set(descriptors);
   function take(socket: number): number {
     const fd = descriptors[socket] ?? -1;
@@ -28,7 +23,12 @@ export function createSpliceRestorer(
       leg.awaitConnect();
       return leg;
     },
-    listen: (socket, acceptor) => listenTransferable({ fd: take(socket) }, acceptor, acceptHandler),
+    listen(socket, acceptor) {
+      const listener = new SpliceListener(take(socket), acceptor, pipes);
+      // The predecessor may not have closed its copy yet.
+      listener.share();
+      return listener;
+    },
     udpListener: (socket, owner) =>
       new SpliceUdpSocket(take(socket), owner, true).ignoreEarlierDrops(),
     udpFlow: (socket, owner) =>

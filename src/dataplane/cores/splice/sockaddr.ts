@@ -16,7 +16,11 @@ function groupsAt(sockaddr: Buffer, start: number, length: number): number[] {
 export function decodeAddress(sockaddr: Buffer): SocketAddress {
   const port = sockaddr.readUInt16BE(sockaddr_in.sin_port);
   if (isIpv4(sockaddr)) {
-    return { address: fromGroups(groupsAt(sockaddr, sockaddr_in.sin_addr, 2)), port };
+    const at = sockaddr_in.sin_addr;
+    return {
+      address: `${sockaddr[at]}.${sockaddr[at + 1]}.${sockaddr[at + 2]}.${sockaddr[at + 3]}`,
+      port,
+    };
   }
   const address = fromGroups(groupsAt(sockaddr, sockaddr_in6.sin6_addr, 8));
   const zone = sockaddr.readUInt32LE(sockaddr_in6.sin6_scope_id);

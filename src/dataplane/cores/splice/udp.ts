@@ -7,9 +7,8 @@ import {
   type FlowSocket,
   LISTENER_SEND_BUFFER_BYTES,
   type UdpListenerSocket,
-  type UdpCore,
 } from '../../udp/sockets.ts';
-import { udpHandleOf } from '../handles/udp-handle.ts';
+import { udpHandleOf } from '../node-handles.ts';
 import * as C from './abi.ts';
 import * as batch from './batch.ts';
 import {
@@ -56,6 +55,9 @@ export class SpliceUdpSocket implements UdpListenerSocket, FlowSocket, Transfera
     this.#fd = fd;
     this.#owner = owner;
     this.#isListener = isListener;
+    // Asks for each datagram's DSCP and ECN bits. The option of the other family has no effect.
+    setOption(fd, C.IPPROTO_IP, C.IP_RECVTOS, 1);
+    setOption(fd, C.IPPROTO_IPV6, C.IPV6_RECVTCLASS, 1);
     try {
       watch(fd, C.EPOLLIN, this);
     } catch (error) {
@@ -174,16 +176,9 @@ class ReplyPath implements DatagramSink {
   }
 }
 
-function take(socket: Socket): number {
-  return takeDescriptor(udpHandleOf(socket).fd, socket);
+export function adoptListener(bound: Socket, owner: DatagramOwner): UdpListenerSocket {
+  const fd = takeDescriptor(udpHandleOf(bound).fd, bound);
+  // With CAP_NET_ADMIN this goes past net.core.wmem_max. Without, it changes nothing.
+  setOption(fd, C.SOL_SOCKET, C.SO_SNDBUFFORCE, LISTENER_SEND_BUFFER_BYTES);
+  return new SpliceUdpSocket(fd, owner, true);
 }
-
-export const spliceUdp: UdpCore = {
-  adoptListener(bound, owner) {
-    const fd = take(bound);
-    // With CAP_NET_ADMIN this goes past net.core.wmem_max. Without, it changes nothing.
-    setOption(fd, C.SOL_SOCKET, C.SO_SNDBUFFORCE, LISTENER_SEND_BUFFER_BYTES);
-    return new SpliceUdpSocket(fd, owner, true);
-  },
-  adoptFlow: (connected, owner) => new SpliceUdpSocket(take(connected), owner, false),
-};

@@ -1,0 +1,85 @@
+import type { SocketAddress } from '../../../model/address.ts';
+import type { TransferableSocket } from '../../saved.ts';
+import type { KeepAlive } from '../../tuning.ts';
+import * as C from './abi.ts';
+import { addressOf, sendReset, setKeepAlive, setResetOnClose, unackedMs } from './descriptor.ts';
+import { libc } from './libc.ts';
+import { forgetBeforeClose, unwatch } from './poller.ts';
+
+/** A connected TCP socket of the splice core: who owns it, and how it ends. leg.ts moves its bytes. */
+export class TcpSocket implements TransferableSocket {
+  /** -1 before the dial and after the close, so that a late call cannot hit a reused descriptor. */
+  protected fd = -1;
+  #peer: SocketAddress | undefined;
+  /**
+   * Set while we own the socket and a sibling may hold a duplicate of it. Our close(2) is then not
+   * the last one and sends nothing, so FIN and RST must be sent explicitly. `detach` clears it,
+   * because the connection is then the successor's, and must not end.
+   */
+  #mustEndExplicitly = false;
+
+  /** Takes ownership of a socket. `peer` is given for an accepted one. */
+  adopt(fd: number, peer?: SocketAddress): this {
+    this.fd = fd;
+    this.#peer = peer;
+    return this;
+  }
+
+  /** Takes ownership of a predecessor's socket. The first epoll event will tell its state. */
+  restore(fd: number): this {
+    this.fd = fd;
+    this.#mustEndExplicitly = true;
+    return this;
+  }
+
+  get transferable(): this | undefined {
+    return this.fd < 0 ? undefined : this;
+  }
+
+  share(): number {
+    this.#mustEndExplicitly = true;
+    return this.fd;
+  }
+
+  detach(): void {
+    this.#mustEndExplicitly = false;
+    unwatch(this.fd);
+  }
+
+  remoteAddress(): SocketAddress | undefined {
+    return this.#peer ?? addressOf(this.fd, 'remote');
+  }
+
+  keepAlive(settings: KeepAlive): void {
+    setKeepAlive(this.fd, settings);
+  }
+
+  unackedMs(): number {
+    return unackedMs(this.fd);
+  }
+
+  /** shutdown(2) fails only after RST, which the next read or `checkForReset` reports. */
+  shutdown(): void {
+    libc.shutdown(this.fd, C.SHUT_WR);
+  }
+
+  close(): void {
+    // With SO_LINGER of 0, the kernel would discard what a slow reader has not received yet.
+    setResetOnClose(this.fd, false);
+    if (this.#mustEndExplicitly) this.shutdown();
+    this.closeDescriptor();
+  }
+
+  /** Every socket has SO_LINGER of 0, so the last close sends RST. */
+  reset(): void {
+    if (this.#mustEndExplicitly) sendReset(this.fd);
+    this.closeDescriptor();
+  }
+
+  protected closeDescriptor(): void {
+    if (this.fd < 0) return;
+    forgetBeforeClose(this.fd);
+    libc.close(this.fd);
+    this.fd = -1;
+  }
+}
