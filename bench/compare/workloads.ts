@@ -41,7 +41,7 @@ export const WORKLOADS: Record<WorkloadName, Workload> = {
     clients: 64,
     unit: 'requests',
     unitSize: 1,
-    target: { peers: TCP_PROXIES, cores: ['splice'], atLeast: 0.9 },
+    target: { peers: TCP_PROXIES, cores: ['splice'], atLeast: 0.92 },
   },
   connections: {
     title: 'New connections',
@@ -51,7 +51,7 @@ export const WORKLOADS: Record<WorkloadName, Workload> = {
     unit: 'connections',
     unitSize: 1,
     warmUps: 3,
-    target: { peers: TCP_PROXIES, cores: ['splice'], atLeast: 0.8 },
+    target: { peers: TCP_PROXIES, cores: ['splice'], atLeast: 0.85 },
   },
   latency: {
     title: 'Latency, one request at a time',
@@ -68,7 +68,7 @@ export const WORKLOADS: Record<WorkloadName, Workload> = {
     clients: 64,
     unit: 'round trips',
     unitSize: 1,
-    target: { peers: ['nginx'], cores: ['splice'], atLeast: 1 },
+    target: { peers: ['nginx'], cores: ['splice'], atLeast: 1.15 },
   },
   'fair-downloads': {
     title: 'New clients beside 64 downloads',

@@ -14,6 +14,7 @@ import { manifestGrowth } from './manifests.ts';
 import { policyCosts } from './network-policy.ts';
 import { portForwardRates } from './port-forward.ts';
 import { type Section, type Target, targetTable } from './section.ts';
+import { slowReaderCosts } from './slow-readers.ts';
 import { type Stage, startStage } from './stage.ts';
 import { stalledCosts } from './stalled.ts';
 import { wideChanges } from './wide.ts';
@@ -73,7 +74,10 @@ await runTool(USAGE, async () => {
   if (chosen.includes('manifests')) show(await manifestGrowth(changes));
   if (chosen.includes('idle')) show(await idleCosts());
   if (chosen.includes('wide')) show(await wideChanges());
-  if (chosen.includes('stalled')) show(await withCleanup(stalledCosts));
+  if (chosen.includes('stalled')) {
+    show(await withCleanup(stalledCosts));
+    show(await slowReaderCosts(core));
+  }
   if (chosen.includes('handover')) show(await withCleanup(() => handoverCosts(core)));
   if (chosen.includes('address')) show(await withCleanup(() => clientAddressCosts(core)));
   if (chosen.includes('port-forward')) show(await withCleanup(portForwardRates));

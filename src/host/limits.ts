@@ -33,3 +33,12 @@ export function reusesTimeWait(address: string): boolean {
   const setting = readOrEmpty('/proc/sys/net/ipv4/tcp_tw_reuse').trim();
   return setting === '2' ? isLoopback(address) : setting !== '0';
 }
+
+/** The size to which the kernel may grow a TCP socket's receive buffer. */
+export function maxTcpReceiveBuffer(): number {
+  return Number(readOrEmpty('/proc/sys/net/ipv4/tcp_rmem').split(/\s+/)[2] ?? Infinity);
+}
+
+export function maxPipeSize(): number {
+  return Number(readOrEmpty('/proc/sys/fs/pipe-max-size') || Infinity);
+}

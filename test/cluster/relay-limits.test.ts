@@ -3,12 +3,16 @@ import { serve } from '../e2e/serve.ts';
 import { createLan, Host } from '../lab/index.ts';
 import {
   askBoth,
+  askUdp,
   failureOf,
   inTurn,
+  onCleanup,
   openTcp,
+  PROJECT_CORE,
   serviceWith,
   startBackend,
   tally,
+  tempFile,
 } from '../support/index.ts';
 import { createHosts, POD, POD_IPV6, SERVICE, serveOn } from './relay-support.ts';
 import { at } from './serving.ts';
@@ -66,8 +70,9 @@ test('a flow that gets no ephemeral port is refused and freed, and the next one 
 test.runIf(PROJECT_CORE === 'splice')(
   "with its user's pipe pages used up, it names that limit and tries again",
   async () => {
-    // Pipes count against the real user, who is nobody else's here.
-    const user = ['setpriv', '--ruid', '54321', '--bounding-set', '-sys_resource,-sys_admin'];
+    // Pipes count against a user, so this takes one that is nobody else's, and lets it read our files.
+    const user =
+      'setpriv --reuid 54321 --inh-caps +dac_override --ambient-caps +dac_override'.split(' ');
     const node = await Host.create();
     const hoard = `while (pipe(my $r, my $w)) { push @all, $r, $w; fcntl($w, 1031, 1 << 20) or last }
     syswrite STDOUT, "full"; sleep 120`;

@@ -68,7 +68,7 @@ test.runIf(PROJECT_CORE === 'splice').each([
   for (const [host, program, own, other] of [
     [client, 'iptables', 'EF', 'AF41'],
     [pod, podTables, 'AF41', 'EF'],
-  ]) {
+  ] as const) {
     for (const rule of [
       `-t mangle -A OUTPUT -p udp -m length --length 100: -j DSCP --set-dscp-class ${own}`,
       `-A INPUT -p udp -m length --length 100: -m dscp ! --dscp-class ${other} -j DROP`,

@@ -1,6 +1,5 @@
 import { execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
 import { PassThrough } from 'node:stream';
 import { describe, expect, test, vi } from 'vitest';
 import { selfTest } from '../../../src/dataplane/cores/self-test.ts';
@@ -96,10 +95,15 @@ describe.runIf(core)('the splice core', () => {
     const { pair, port, backend } = await startPairs({ core });
     const ends = await pair();
     ends[to].resume();
-    await once(ends[from].end(Buffer.alloc(128 * MIB)), 'finish');
-    const filter = from === 'client' ? `sport = :${port}` : `dport = :${backend.port}`;
-    const [, receiveBuffer] = /\brb(\d+)/.exec(await exec(['ss', '-tmn', filter]));
-    expect(Number(receiveBuffer)).toBeLessThanOrEqual(MIB);
+    await new Promise((written) => ends[from].write(Buffer.alloc(128 * MIB), written));
+    ends[to].pause();
+    await writeUntilStalled(ends[from]);
+    const sockets = await exec(['ss', '-tmn', `sport = :${port} or dport = :${backend.port}`]);
+    const queues = [...sockets.matchAll(/skmem:\(r(\d+),.*?,w(\d+),/g)].flatMap((match) =>
+      match.slice(1),
+    );
+    expect(queues).toHaveLength(4);
+    expect(queues.reduce((sum, bytes) => sum + Number(bytes), 0)).toBeLessThan(2.4 * MIB);
   });
 
   test('fails its self-test, and does not spin, where recvmmsg(2) always fails', async () => {

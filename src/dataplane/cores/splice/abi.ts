@@ -72,6 +72,7 @@ export const TCP_KEEPIDLE = 4;
 export const TCP_KEEPINTVL = 5;
 export const TCP_KEEPCNT = 6;
 export const TCP_INFO = 11;
+export const TCP_NOTSENT_LOWAT = 25;
 
 /** The one layout that differs: x64 packs it. */
 export const epoll_event = {

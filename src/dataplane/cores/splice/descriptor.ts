@@ -13,10 +13,6 @@ export const { EAGAIN, ECONNRESET } = constants.errno;
 /** One lost segment or zero-window probe does not show that the peer is dead. */
 const MIN_UNACKED_TRIES = 3;
 
-/** The kernel doubles this. It is enough for gigabits a second within `NEARBY_RTT_US`. */
-const NEARBY_RECEIVE_BUFFER_BYTES = 512 * 1024;
-const NEARBY_RTT_US = 2000;
-
 const value = Buffer.alloc(160);
 const valuePointer = pointerTo(value);
 const valueLength = Buffer.alloc(4);
@@ -79,7 +75,7 @@ export function peerUser(fd: number): number {
 }
 
 /** Returns the scratch buffer, valid until the next call. It is zeroed if getsockopt(2) fails. */
-function getOption(fd: number, level: number, option: number): Buffer {
+export function getOption(fd: number, level: number, option: number): Buffer {
   valueLength.writeInt32LE(value.length);
   if (libc.getsockopt(fd, level, option, valuePointer, valueLengthPointer) < 0) value.fill(0);
   return value;
@@ -111,37 +107,9 @@ export function unackedMs(fd: number): number {
   return tries < MIN_UNACKED_TRIES ? 0 : info.readUInt32LE(C.tcp_info.tcpi_last_ack_recv);
 }
 
-/**
- * The free bytes in the send buffer, as the kernel counts them, which includes its overhead. Less
- * than a quarter counts as 0, so that the caller waits for EPOLLOUT, which comes once a third is
- * free.
- */
-export function sendBufferRoom(fd: number): number {
-  const counters = getOption(fd, C.SOL_SOCKET, C.SO_MEMINFO);
-  // A kernel from before SO_MEMINFO leaves the size at 0, and is taken to have room.
-  const size = counters.readUInt32LE(4 * C.SK_MEMINFO_SNDBUF) || 2 ** 30;
-  const room = size - counters.readUInt32LE(4 * C.SK_MEMINFO_WMEM_QUEUED);
-  return room < size / 4 ? 0 : room;
-}
-
 /** The bytes in the send buffer that have not been sent even once. */
 export function unsentBytes(fd: number): number {
   return libc.ioctl(fd, BigInt(C.SIOCOUTQNSD), valuePointer) < 0 ? 0 : value.readInt32LE();
-}
-
-/**
- * Our large reads make the kernel grow a receive buffer to the maximum of tcp_rmem, and a slow
- * reader then pins all of it. This stops the growth, except on a long path, which needs it.
- */
-export function capReceiveBuffer(fd: number): void {
-  if (
-    getOption(fd, C.IPPROTO_TCP, C.TCP_INFO).readUInt32LE(C.tcp_info.tcpi_min_rtt) > NEARBY_RTT_US
-  )
-    return;
-  // The first needs CAP_NET_ADMIN, and the second is bounded by net.core.rmem_max.
-  if (setOption(fd, C.SOL_SOCKET, C.SO_RCVBUFFORCE, NEARBY_RECEIVE_BUFFER_BYTES) < 0) {
-    setOption(fd, C.SOL_SOCKET, C.SO_RCVBUF, NEARBY_RECEIVE_BUFFER_BYTES);
-  }
 }
 
 /** How many datagrams the kernel has dropped on their way into the socket, modulo 2³². */

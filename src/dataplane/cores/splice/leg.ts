@@ -10,14 +10,8 @@ import {
 } from '../read-buffer.ts';
 import { systemError } from '../system-error.ts';
 import * as C from './abi.ts';
-import {
-  capReceiveBuffer,
-  EAGAIN,
-  ECONNRESET,
-  pendingError,
-  sendBufferRoom,
-  unsentBytes,
-} from './descriptor.ts';
+import { capBuffers, sendBufferRoom } from './buffers.ts';
+import { EAGAIN, ECONNRESET, pendingError, unsentBytes } from './descriptor.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import type { Pipes } from './pipes.ts';
 import { watch, type Watcher, yieldSoon } from './poller.ts';
@@ -150,10 +144,11 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
    * Reads no more than the sink has room for, so that a stalled peer's backlog stays in the kernel.
    */
   #readBulk(sink: SpliceLeg): void {
+    if (!this.#hasBeenBulk) capBuffers(this.fd, sink.fd);
+    this.#hasBeenBulk = true;
     const room = sendBufferRoom(sink.fd);
     if (room === 0) return this.#awaitRoomIn(sink);
-    // An eighth of the room is left for the kernel's overhead.
-    const maxLength = Math.min(longReadLength(), room - (room >> 3));
+    const maxLength = Math.min(longReadLength(), room);
     if (maxLength <= SHORT_READ_BYTES) this.#copy(sink, SHORT_READ_BYTES);
     else if (this.#pipes.isOpen) this.#splice(this.#pipes, sink, maxLength);
     else this.#copy(sink, maxLength);
@@ -217,10 +212,6 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   #reportForwarded(length: number, isSent: boolean): void {
     this.#isBulk = length >= SHORT_READ_BYTES;
-    if (this.#isBulk && !this.#hasBeenBulk) {
-      this.#hasBeenBulk = true;
-      capReceiveBuffer(this.fd);
-    }
     if (!this.owner.onForwarded(length, isSent)) this.#isReading = false;
   }
 

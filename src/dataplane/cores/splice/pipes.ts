@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
 import { constants } from 'node:os';
+import { maxPipeSize } from '../../../host/limits.ts';
 import type { Logger } from '../../../model/log.ts';
 import { readBuffer } from '../read-buffer.ts';
 import * as C from './abi.ts';
@@ -37,12 +37,7 @@ function openPipe(): Pipe | number {
 /** What to raise. The limit of one pipe and that of a user's pipes both give EPERM. */
 function limitBehind(code: number): string {
   if (code !== constants.errno.EPERM) return 'the limits of descriptors and memory';
-  try {
-    const maxSize = Number(readFileSync('/proc/sys/fs/pipe-max-size', 'utf8'));
-    return maxSize < PIPE_BYTES ? 'fs.pipe-max-size' : 'fs.pipe-user-pages-soft';
-  } catch {
-    return 'fs.pipe-max-size and fs.pipe-user-pages-soft';
-  }
+  return maxPipeSize() < PIPE_BYTES ? 'fs.pipe-max-size' : 'fs.pipe-user-pages-soft';
 }
 
 function splice(from: number, to: number, length: number): number {
