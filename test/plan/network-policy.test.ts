@@ -76,6 +76,14 @@ describe('which endpoints are judged', () => {
     expect(judged([ONLY_OFFICE, WEB_POD], [], { objects }).reaching()).toEqual(GUARDED);
   });
 
+  test("under preserve, a client that this node's pod denies gets no other", () => {
+    const endpoints = [local(), { address: '10.42.1.5', nodeName: 'n2' }];
+    const options = { clientAddress: 'preserve' };
+    const { backendsAt, reaching, from } = judged([ONLY_OFFICE, WEB_POD], endpoints, { options });
+    expect([backendsAt('web', '192.0.2.10'), reaching()]).toEqual([[POD_IP], GUARDED]);
+    expect(from(STRANGER).admitted).toBe(false);
+  });
+
   test('a pod that two slices give different ports admits nobody whom one of them denies', () => {
     const policy = networkPolicy('two', APP, [
       fromBlocks(`${OFFICE}/32`),
