@@ -216,7 +216,7 @@ export const FLAGS = {
     value: 'WHEN',
     read: oneOf('auto', 'on', 'off'),
     default: 'auto',
-    help: 'The splice core, on Linux with Node 26: auto, on (exit if it fails) or off',
+    help: 'The splice core, on Linux with Node 26.9+: auto, on (exit if it fails) or off',
     commands: [...PLANNING_COMMANDS, 'demo'],
   },
   'connect-timeout': {
