@@ -7,6 +7,7 @@ import {
   openTcp,
   openUdp,
   serviceWith,
+  startBackend,
 } from '../support/index.ts';
 import { namedBackends, serve, serveOne } from './serve.ts';
 
@@ -72,4 +73,31 @@ test('a family with no range is not listened on, but 0.0.0.0/0 alone restricts n
   expect(await askBoth({ address: '::1', port })).toEqual(['refused', 'refused']);
   await update(serviceWith('a', port, [backend], ranges('0.0.0.0/0')));
   expect(await askBoth({ address: '::1', port })).toEqual(['a', 'a']);
+});
+
+test('misspelt or misplaced ranges admit nobody, and stop no other Service', async () => {
+  const ranges = ['127.0.0.2/32'];
+  const stray = [
+    { spec: { sourceRanges: ranges } },
+    { spec: { loadBalancerSourceRnages: ranges } },
+    { spec: { selector: { loadBalancerSourceRanges: ranges[0] } } },
+    { spec: { annotations: { [ANNOTATION]: ranges[0] } } },
+    { labels: { [ANNOTATION]: ranges[0] } },
+    { annotations: { [ANNOTATION.slice(0, -1)]: ranges[0] } },
+  ];
+  const sound = [
+    { spec: { loadBalancerSourceRanges: [] } },
+    { annotations: { 'nginx.ingress.kubernetes.io/whitelist-source-range': ranges[0] } },
+    { annotations: { 'service.beta.kubernetes.io/aws-load-balancer-subnets': 'a' } },
+  ];
+  const all = [...stray, ...sound];
+  const [ports, backend] = [await freePorts(all.length), await startBackend()];
+  const { svclb } = await serve(
+    all.flatMap((more, at) => serviceWith(`s${at}`, ports[at], [backend], more)),
+  );
+  const answers = await Promise.all(ports.map((port) => askTcp(port)));
+  expect(answers).toEqual([...stray.map(() => 'refused'), ...sound.map(() => 'ping')]);
+  expect(await svclb.reason('s0', 'BadSourceRange')).toContain(
+    'misspelt or misplaced sourceRanges',
+  );
 });

@@ -1,5 +1,5 @@
 import { isObject } from '../../model/json.ts';
-import { SERVICE_NAME_LABEL } from '../../model/names.ts';
+import { SERVICE_NAME_LABEL, SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import { nameOf, type ObjectName, type Service, type Slice } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
 import type { Choice } from '../choice.ts';
@@ -8,7 +8,7 @@ import { type Field, suggestion } from '../objects/field.ts';
 import { readService } from '../objects/service.ts';
 import { MANAGED_BY_LABEL, mirrorEndpoints, readSlice } from '../objects/slice.ts';
 import { type Kind, KINDS } from './schemas.ts';
-import { checkSpelling } from './spelling.ts';
+import { checkSpelling, findSourceRangesKey } from './spelling.ts';
 
 /** An extension's API group has a dot in it. Knative, for one, has a `Service` of its own. */
 const EXTENSION_GROUP = /^[^/.]*\.[^/]*\//;
@@ -46,6 +46,16 @@ function isExtension(kind: string, apiVersion: string): boolean {
   return EXTENSION_GROUP.test(apiVersion);
 }
 
+/** Source ranges that are misspelt or misplaced become an unreadable range, which admits nobody. */
+function closedIfRangesAreStray(service: Service, object: Field): Service {
+  const hasRanges =
+    service.sourceRanges.length > 0 || service.annotations[SOURCE_RANGES_ANNOTATION];
+  const key = hasRanges ? undefined : findSourceRangesKey(object.value);
+  return key === undefined
+    ? service
+    : { ...service, sourceRanges: [`misspelt or misplaced ${key}`] };
+}
+
 function readEntry(object: Field, kind: Kind, { namespace, choice, warn }: ObjectReader): Entry {
   const version = object.get('apiVersion');
   const expected = kind === 'EndpointSlice' ? 'discovery.k8s.io/v1' : 'v1';
@@ -57,7 +67,11 @@ function readEntry(object: Field, kind: Kind, { namespace, choice, warn }: Objec
   checkSpelling(object, kind, (field, message) => warn(field, message, service));
 
   const entry = { ...name, kind, slices: [] };
-  if (kind === 'Service') return { ...entry, service: readService(object, namespace, choice) };
+  if (kind === 'Service')
+    return {
+      ...entry,
+      service: closedIfRangesAreStray(readService(object, namespace, choice), object),
+    };
   if (kind === 'Endpoints') return { ...entry, slices: mirrorEndpoints(object, namespace) };
   const slice = readSlice(object, namespace);
   if (slice && service) {

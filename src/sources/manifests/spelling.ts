@@ -57,10 +57,29 @@ function checkFields(field: Field, schema: Schema, kind: Kind, warn: Warn): void
   }
 }
 
+function isLikeSourceRanges(name: string): boolean {
+  return LIKE_SOURCE_RANGES.test(name) && !name.includes('ingress');
+}
+
 function likelyKey(name: string): string | undefined {
-  if (LIKE_SOURCE_RANGES.test(name) && !name.includes('ingress')) return SOURCE_RANGES_ANNOTATION;
+  if (isLikeSourceRanges(name)) return SOURCE_RANGES_ANNOTATION;
   const withOurPrefix = name.replace(/^svclb[^/]*\/|^svclb[.:_-]/i, ANNOTATION_PREFIX);
   return nearest(withOurPrefix, [...KNOWN_KEYS.annotations, ...KNOWN_KEYS.labels]);
+}
+
+/** The first key at any depth that is meant for source ranges, and has a value. */
+export function findSourceRangesKey(value: unknown): string | undefined {
+  if (typeof value !== 'object' || value === null) return undefined;
+  for (const [name, inner] of Object.entries(value) as [string, unknown][]) {
+    const isEmpty = (Array.isArray(inner) ? inner.join() : (inner ?? '')) === '';
+    if (isEmpty || name === 'managedFields') continue;
+    // The cheap test spares most keys the comparison.
+    const isTypo =
+      /load.?bal/i.test(name) && nearest(name, [SOURCE_RANGES_FIELD, SOURCE_RANGES_ANNOTATION]);
+    const found = isTypo || isLikeSourceRanges(name) ? name : findSourceRangesKey(inner);
+    if (found !== undefined) return found;
+  }
+  return undefined;
 }
 
 /** Warns of unknown fields, and of labels and annotations that are misspelt or misplaced. */
