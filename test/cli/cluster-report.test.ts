@@ -263,7 +263,10 @@ test.each([
   [['IPv4', 'IPv6'], 'serving', ['n1']],
 ])('a node that lacks the loadBalancerIP of a Service in %j is %s', (families, state, servedBy) => {
   const ip = '192.0.2.99';
-  const objects = [service('web', { families, loadBalancerIP: ip, ingress: [{ ip }] }), web[1]];
+  const objects = [
+    service('web', { families, loadBalancerIP: ip, ingress: [{ ip, ipMode: 'Proxy' }] }),
+    web[1],
+  ];
   const [report] = reportOf(objects, [leaseOf('n1', objects)]).services;
   expect(report.nodes[0].state).toBe(state);
   expect(codesOf(report.nodes[0])).toEqual(['AddressOfOtherNode']);
