@@ -45,6 +45,8 @@ export interface SavedDialling {
   header: string;
   /** How many dials have been made, this one included. */
   dials: number;
+  /** Set if one of them was from the client's address, so that no plain dial may follow. */
+  transparent?: boolean;
   /** The dial under way. Absent if it failed before it had a socket. */
   dial?: { socket: number; backend: SocketAddress; ageMs: number; transparent?: boolean };
 }

@@ -5,6 +5,10 @@
  */
 export const SHORT_READ_BYTES = 16 * 1024;
 
+/** What a peer's receive buffer may hold, and Linux's default maximum for our send buffer. */
+export const PEER_BUFFER_BYTES = 1024 * 1024;
+export const SEND_BUFFER_BYTES = 4 * 1024 * 1024;
+
 /** How many dials one TCP client gets, retries included. */
 export const MAX_DIALS = 3;
 
@@ -52,6 +56,8 @@ export const TUNING = {
   abortGraceMs: 1000,
   /** If FIN came before the RST: how long it waits for a reader that makes no progress. */
   lingerMs: 30_000,
+  /** The pace that is assumed of a reader whose progress cannot be seen. */
+  slowReaderBytesPerMs: 128,
   /** How often a connection checks whether its backend has left the plan, and still sends ACKs. */
   livenessCheckMs: 5000,
   /** How long a backend that has left the plan may leave retransmissions unanswered. */

@@ -5,6 +5,7 @@ import type { HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
 import type { BindFailures, Relay, RelayedService, RelayPlan } from '../model/relay.ts';
 import type { Snapshot, Source } from '../model/snapshot.ts';
+import { withDeadline } from '../timing/deadline.ts';
 import { Loop } from '../timing/loop.ts';
 import { hostPodsOf } from '../plan/service/host-network-pods.ts';
 import { inUseAfter, NOTHING_IN_USE, withFailedBinds } from '../plan/conflicts/in-use.ts';
@@ -16,6 +17,8 @@ import { HostView } from './host-view.ts';
 const RETRY_MS = 1000;
 /** Bounds how long a port stays closed after a predecessor that drains has freed it. */
 const HANDOVER_RETRY_MS = 100;
+/** How long a change may wait for new return rules, since every other Service's waits too. */
+const RETURN_RULES_WAIT_MS = 1000;
 const SOCKET_SCAN_MS = 2000;
 /** /proc/net/udp has a row for each flow. Scans slow down so as to take at most this share of the time. */
 const SOCKET_SCAN_SHARE = 0.1;
@@ -167,10 +170,12 @@ export class Reconciler {
    */
   async #awaitReturnRules(desired: DesiredState): Promise<void> {
     const tried = this.#parts.requestReturnRules?.(desired.plan);
-    if (tried && this.#applied === undefined) {
-      const services = desired.services.filter(({ preservation }) => !preservation);
-      await this.#apply({ ...desired, services });
+    if (tried === undefined) return;
+    if (this.#applied !== undefined) {
+      return withDeadline(() => tried, { timeoutMs: RETURN_RULES_WAIT_MS }).catch(() => {});
     }
+    const services = desired.services.filter(({ preservation }) => !preservation);
+    await this.#apply({ ...desired, services });
     await tried;
   }
 

@@ -64,7 +64,7 @@ export class ReturnRoutes {
 
   /**
    * Asks for the plan's rules. If it needs new ones, the result is a promise that resolves once
-   * they have gone in or failed, and the data plane knows. Wait for it before the next call.
+   * they have gone in or failed, and the data plane knows.
    */
   request(plan: Plan): Promise<void> | undefined {
     const requested = preservedFamilies(plan);

@@ -79,6 +79,28 @@ describe.each(CORES)('the $name core', (core) => {
     expect(await plane.open()).toBe(30);
   });
 
+  test("an address that spreads over six Services neither pushes out a busy Service's clients, nor keeps new ones from it", async () => {
+    const [[busy, ...others], backend] = [await freePorts(7), await startBackend()];
+    const plane = startPlane({ core, settings: { maxConnections: 60 } });
+    await plane.serve(
+      ...[busy, ...others].map((port) => relayed(`${port}`, [tcp(port, [backend])])),
+    );
+    const join = async (host) => (await openTcp(busy, { from: `127.0.1.${host}` })).ask();
+    for (let host = 1; host <= 36; host++) await join(host);
+    for (const port of others) await fill(port, '127.0.0.2');
+    for (let host = 37; host <= 46; host++) expect(await join(host)).toBe('ping');
+    expect(await plane.counters(`${busy}`)).toMatchObject({ open: 46, evictions: 0 });
+  });
+
+  test("a flood of new addresses at one Service takes nothing from another's small client", async () => {
+    const { plane, a, b } = await startTwo({ settings: { maxConnections: 64 } });
+    for (let count = 0; count < 4; count++) await (await openTcp(b)).ask();
+    for (let host = 1; host <= 60; host++)
+      await (await openTcp(a, { from: `127.0.1.${host}` })).ask();
+    expect(await askTcp(a, { from: '127.0.0.2' })).toBe('reset');
+    expect(await plane.counters('b')).toMatchObject({ open: 4, evictions: 0 });
+  });
+
   test('svclb/max-connections-per-client caps each address below any limit', async () => {
     const { plane, a } = await startTwo({}, { maxConnectionsPerClient: 3 });
     expect([(await fill(a)).length, (await fill(a, '127.0.0.2')).length]).toEqual([3, 3]);

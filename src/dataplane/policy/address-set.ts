@@ -25,7 +25,7 @@ export class AddressSet {
         const start = numberOf(groups);
         return { start, end: start + (1n << BigInt(groups.length * 16 - prefix)) };
       })
-      .sort((a, b) => Number(a.start - b.start));
+      .sort((a, b) => (a.start < b.start ? -1 : 1));
     for (const range of ranges) {
       const last = this.#ranges.at(-1);
       if (last === undefined || range.start > last.end) this.#ranges.push(range);

@@ -66,13 +66,14 @@ export class Admission {
     if (!service.allowsSource(client)) return 'source_range';
     if (pool.denies(client)) return 'network_policy';
     const key = this.#keyOf(client);
-    const { count } = port.usage.of(key);
+    const own = port.usage.of(key);
+    const { count } = own;
     const { maxConnections = Infinity, maxConnectionsPerClient = Infinity } = service.spec;
     if (count >= maxConnectionsPerClient) return 'client_limit';
     if (port.usage.count >= maxConnections) {
       if (!this.#evict(port.usage.clientToEvict(count)?.oldest)) return 'service_limit';
     } else if (!this.#budget.hasRoomForConnection()) {
-      if (!this.#evict(port.usage.anyClientToEvict(count)?.oldest)) return 'process_limit';
+      if (!this.#evict(port.usage.anyClientToEvict(own)?.oldest)) return 'process_limit';
     }
     port.stats.total++;
     return this.#issue(port, client, key);
@@ -111,8 +112,11 @@ export class Admission {
    * For a dial that found no free source port, which is a limit too. Only a connection to the same
    * backend frees one. Returns whether one was evicted.
    */
-  evictForDial({ port, usage }: Ticket, backend: LiveBackend): boolean {
-    let victim = port.usage.clientToEvict(usage.count - 1)?.oldest;
+  evictForDial({ port, usage }: Ticket, backend: LiveBackend, now: number): boolean {
+    const client = port.usage.clientToEvict(usage.count - 1);
+    // Closed connections in TIME_WAIT may have most of the ports, and then no open one is to blame.
+    if (client === undefined || client.count < backend.timeWaits.count(now)) return false;
+    let victim = client.oldest;
     while (victim && victim.backend !== backend) victim = victim.newer;
     return this.#evict(victim);
   }
@@ -144,7 +148,7 @@ export class Admission {
    * must give way, a new flow replaces an old one: its client's, or else its Service's.
    */
   #flowToEvict({ service, usage }: LivePort, own: ClientUsage<Ticket>): Ticket | undefined {
-    const client = usage.anyClientToEvict(own.count) ?? (own.count > 1 ? own : undefined);
+    const client = usage.anyClientToEvict(own) ?? (own.count > 1 ? own : undefined);
     if (client) return client.oldest;
     return (this.flows.idlestOf(service) ?? this.flows.idlestOf(this.flows.largestOwner(service)))
       ?.ticket;

@@ -11,17 +11,16 @@ import {
 import { addressSetOf } from './address-set.ts';
 import type { Partition } from './idle-table.ts';
 import { BackendIndexes, LiveBackend, LivePool } from './pool.ts';
-import { Ranking } from './ranking.ts';
 import { RunQueue, type Scheduler } from './scheduler.ts';
 import type { Ticket } from './ticket.ts';
-import { ServiceUsage } from './usage.ts';
+import { ServiceUsage, Usage } from './usage.ts';
 
 // The data plane's view of the plan: a LiveService has LivePorts, each with LivePools of
 // LiveBackends. "Live" marks the run-time object, with counters and health, for the plain data of
 // the same name in model/relay.ts.
 
 export type PortName = Pick<PortStats, 'namespace' | 'service' | 'port' | 'protocol'>;
-type Rankings = Record<Protocol, Ranking<ServiceUsage<Ticket>>>;
+type Usages = Record<Protocol, Usage<Ticket>>;
 type PortNumber = Pick<Pool, 'port' | 'protocol'>;
 
 function backendKey({ address, port, tunnel = '' }: Backend): string {
@@ -138,7 +137,7 @@ export class LiveService {
   readonly acceptQueue: RunQueue;
   readonly ports = new Map<string, LivePort>();
 
-  constructor(spec: RelayedService, scheduler: Scheduler, { TCP, UDP }: Rankings) {
+  constructor(spec: RelayedService, scheduler: Scheduler, { TCP, UDP }: Usages) {
     this.usage = { TCP: new ServiceUsage(TCP), UDP: new ServiceUsage(UDP) };
     this.runQueue = new RunQueue(scheduler);
     this.acceptQueue = new RunQueue(scheduler);
@@ -182,7 +181,7 @@ export class LiveService {
 export class Services {
   readonly #scheduler: Scheduler;
   readonly #byId = new Map<string, LiveService>();
-  readonly #rankings: Rankings = { TCP: new Ranking(), UDP: new Ranking() };
+  readonly #usages: Usages = { TCP: new Usage(), UDP: new Usage() };
   /** The Services that may have a port that has left the plan. */
   readonly #toPrune = new Set<LiveService>();
 
@@ -196,7 +195,7 @@ export class Services {
 
   put(spec: RelayedService): LiveService {
     const service =
-      this.#byId.get(serviceId(spec)) ?? new LiveService(spec, this.#scheduler, this.#rankings);
+      this.#byId.get(serviceId(spec)) ?? new LiveService(spec, this.#scheduler, this.#usages);
     service.update(spec);
     this.#byId.set(service.id, service);
     this.#toPrune.add(service);

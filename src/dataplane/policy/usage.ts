@@ -1,7 +1,13 @@
 import { type Ranked, Ranking } from './ranking.ts';
 
-// Who holds how many connections, or how many flows: each Service, and each client within it. At a
-// limit, this decides who gives one up.
+// Who holds how many connections, or how many flows: each Service, each client, and each client
+// within each Service. At a limit, this decides who gives one up.
+
+/**
+ * A client gives way to another Service's only above this share of the total. Otherwise a flood of
+ * new addresses at one Service would strip every client of the others down to one connection.
+ */
+const PROTECTED_SHARE = 1 / 16;
 
 /** A connection or flow, as a node of its client's LRU list. */
 export interface Held<Self> {
@@ -9,19 +15,25 @@ export interface Held<Self> {
   newer: Self | undefined;
 }
 
+/** What one client holds of all Services. */
+interface ClientTotal<Item extends Held<Item>> extends Ranked {
+  readonly key: string;
+  readonly parts: ClientUsage<Item>[];
+}
+
 /** What one client holds of one Service. */
 export class ClientUsage<Item extends Held<Item>> implements Ranked {
   count = 0;
   rank = 0;
   readonly service: ServiceUsage<Item>;
-  readonly key: string;
+  readonly total: ClientTotal<Item>;
   /** The longest idle. Follow `newer` for the rest. */
   oldest: Item | undefined;
   #newest: Item | undefined;
 
-  constructor(service: ServiceUsage<Item>, key: string) {
+  constructor(service: ServiceUsage<Item>, total: ClientTotal<Item>) {
     this.service = service;
-    this.key = key;
+    this.total = total;
   }
 
   add(item: Item): void {
@@ -59,22 +71,29 @@ export class ClientUsage<Item extends Held<Item>> implements Ranked {
   }
 }
 
+/** What all Services hold of one protocol. */
+export class Usage<Item extends Held<Item>> {
+  count = 0;
+  readonly services = new Ranking<ServiceUsage<Item>>();
+  readonly clients = new Ranking<ClientTotal<Item>>();
+  /** Only the clients that hold something. */
+  readonly byKey = new Map<string, ClientTotal<Item>>();
+}
+
 /** What all the clients of one Service hold. */
 export class ServiceUsage<Item extends Held<Item>> implements Ranked {
   count = 0;
   rank = 0;
-  readonly #services: Ranking<ServiceUsage<Item>>;
+  readonly #all: Usage<Item>;
   readonly #clients = new Ranking<ClientUsage<Item>>();
-  /** Only the clients that hold something. */
-  readonly #byKey = new Map<string, ClientUsage<Item>>();
 
-  /** `services` ranks this Service among the others. */
-  constructor(services: Ranking<ServiceUsage<Item>>) {
-    this.#services = services;
+  constructor(all: Usage<Item>) {
+    this.#all = all;
   }
 
   of(key: string): ClientUsage<Item> {
-    return this.#byKey.get(key) ?? new ClientUsage(this, key);
+    const total = this.#all.byKey.get(key) ?? { key, count: 0, rank: 0, parts: [] };
+    return total.parts.find(({ service }) => service === this) ?? new ClientUsage(this, total);
   }
 
   /** At this Service's own limit: the client that must give way to one that holds `count`. */
@@ -83,32 +102,44 @@ export class ServiceUsage<Item extends Held<Item>> implements Ranked {
     return largest && mustGiveWay(largest, count) ? largest : undefined;
   }
 
-  /** At the process's limit: the client of any Service that must give way to one of ours. */
-  anyClientToEvict(count: number): ClientUsage<Item> | undefined {
-    const services = this.#services.items;
-    const [largest] = services;
-    if (largest && mustGiveWay(largest, this.count)) return largest.#clients.items[0];
-    let found = this.clientToEvict(count);
-    // Only from Services that hold more, or a flood of new addresses could strip a small one.
-    for (const service of services) {
-      if (service.count <= this.count + 1) break;
-      const client = service.clientToEvict(count);
-      if (client && client.count > (found?.count ?? 0)) found = client;
+  /** At the process's limit: the client of any Service that must give way to this one of ours. */
+  anyClientToEvict({ count, total }: ClientUsage<Item>): ClientUsage<Item> | undefined {
+    const [service] = this.#all.services.items;
+    const client = service && service.#clients.items[0];
+    if (client && mustGiveWay(service, this.count)) {
+      // A client that holds much elsewhere must not push out smaller ones by way of a small Service.
+      if (client.total.count >= total.count || mustGiveWay(service, total.count)) return client;
     }
-    return found;
+    const [heaviest] = this.#all.clients.items;
+    if (
+      heaviest &&
+      mustGiveWay(heaviest, total.count) &&
+      heaviest.count > this.#all.count * PROTECTED_SHARE
+    ) {
+      return heaviest.parts.reduce((a, b) => (b.count > a.count ? b : a));
+    }
+    return this.clientToEvict(count);
   }
 
   /** This and `onRemoved` are called only by `ClientUsage`, to keep the counts. */
   onAdded(client: ClientUsage<Item>): void {
-    if (client.count === 0) this.#byKey.set(client.key, client);
+    const { total } = client;
+    if (total.count === 0) this.#all.byKey.set(total.key, total);
+    if (client.count === 0) total.parts.push(client);
     this.#clients.increment(client);
-    this.#services.increment(this);
+    this.#all.clients.increment(total);
+    this.#all.services.increment(this);
+    this.#all.count++;
   }
 
   onRemoved(client: ClientUsage<Item>): void {
+    const { total } = client;
     this.#clients.decrement(client);
-    this.#services.decrement(this);
-    if (client.count === 0) this.#byKey.delete(client.key);
+    this.#all.clients.decrement(total);
+    this.#all.services.decrement(this);
+    this.#all.count--;
+    if (client.count === 0) total.parts.splice(total.parts.indexOf(client), 1);
+    if (total.count === 0) this.#all.byKey.delete(total.key);
   }
 }
 

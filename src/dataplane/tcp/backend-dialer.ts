@@ -119,6 +119,7 @@ export class BackendDialer extends LegOwner {
       remote: this.#clientAddress,
       header: this.#proxyHeader?.toString('base64') ?? '',
       dials: this.#dials,
+      transparent: this.#mustBeTransparent || undefined,
       dial: leg && {
         socket: saver.addSocket(leg),
         backend: attempt.backend.spec,
@@ -129,9 +130,14 @@ export class BackendDialer extends LegOwner {
   }
 
   /** Resumes a predecessor's dial after a hand-over. */
-  restore({ header, dials, dial }: SavedDialling, sockets: SocketRestorer, now: number): void {
+  restore(
+    { header, dials, dial, transparent = false }: SavedDialling,
+    sockets: SocketRestorer,
+    now: number,
+  ): void {
     this.#proxyHeader = header === '' ? undefined : Buffer.from(header, 'base64');
     this.#dials = dials;
+    this.#mustBeTransparent = transparent;
     if (dial === undefined) return this.#dialNext(now, 'no_backend');
     const backend = this.#ticket.port.liveBackend(dial.backend);
     const source = dial.transparent ? 'preserved' : 'not-requested';
@@ -150,7 +156,11 @@ export class BackendDialer extends LegOwner {
     this.#attempt = undefined;
   }
 
-  override onConnect(leg: Leg, reset?: unknown): void {
+  override onConnect(leg: Leg): void {
+    this.#onAccepted(leg);
+  }
+
+  #onAccepted(leg: Leg, reset?: unknown): void {
     if (this.#attempt === undefined) return;
     const { backend, startedAt, source } = this.#attempt;
     const { port } = this.#ticket;
@@ -169,7 +179,7 @@ export class BackendDialer extends LegOwner {
     if (attempt === undefined) return;
     // A tunnel's errno is about the API server.
     const isDirect = attempt.backend.spec.tunnel === undefined;
-    if (isDirect && wasAccepted(error)) return this.onConnect(leg, error);
+    if (isDirect && wasAccepted(error)) return this.#onAccepted(leg, error);
     if (!isDirect || codeOf(error) !== 'EADDRNOTAVAIL') return this.#onFailure(attempt, error);
     // connect(2) gives this both for no free port, and for no source address at all.
     void sourceAddressFor(attempt.backend.spec).then((source) => {
@@ -248,7 +258,7 @@ export class BackendDialer extends LegOwner {
     ticket.port.stats.dialFailures++;
     this.cancel();
     ticket.assign(undefined);
-    if (!isExhausted || !admission.evictForDial(ticket, backend)) {
+    if (!isExhausted || !admission.evictForDial(ticket, backend, now)) {
       this.#triedBackends = [...this.#triedBackends, backend];
       if (error !== TIMED_OUT) this.#refusedBy = [...this.#refusedBy, backend];
     }

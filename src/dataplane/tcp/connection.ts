@@ -167,8 +167,8 @@ export class Connection extends LegOwner implements DialerOwner, DirectionOwner,
 
   /**
    * Sets TCP keepalive, and detects a dead backend. A pod that has left the plan may have vanished
-   * without sending FIN or RST, so it gets shorter timeouts. TCP has no draining backends, so a
-   * pod counts as removed once it gets no new clients, even if it still serves.
+   * without sending FIN or RST, so it gets shorter timeouts. A terminating pod counts as removed
+   * once it gets no new clients, even if it still serves.
    */
   #checkBackend(leg: Leg, backend: LiveBackend, now: number): void {
     const { livenessCheckMs, deadBackendMs } = this.#owner.policy.tuning;

@@ -4,7 +4,10 @@ import type { Ticket } from '../policy/ticket.ts';
 import type { SavedDirection, Saver } from '../saved.ts';
 import type { Tuning } from '../tuning.ts';
 import { type Leg, LegOwner, NO_OWNER } from './leg.ts';
-import { PendingReset, SHORT_STREAM_BYTES } from './pending-reset.ts';
+import { PendingReset } from './pending-reset.ts';
+
+/** After a peer's RST, the other is read up to this, in case it reads only once it has written. */
+const MAX_DROPPED_BYTES = 16 * 1024 * 1024;
 
 /** What a direction needs from its `Connection`. */
 export interface DirectionOwner {
@@ -49,7 +52,8 @@ export class Direction extends LegOwner implements Task {
   #state: State = 'blocked';
   /** Set once the source's peer has sent RST. The reverse's bytes are dropped from then on. */
   #pendingReset: PendingReset | undefined;
-  #readBytes = 0;
+  /** Grows with each chunk, and falls at a slow reader's pace. See `Delivery.unseenBytes`. */
+  #unseenBytes = 0;
   /**
    * Traffic sets this to 0 and the next sweep fills in the time, so no chunk has to read the clock.
    */
@@ -120,11 +124,11 @@ export class Direction extends LegOwner implements Task {
    * Times out an idle half-closed connection, and looks for RST on a source that is not being read.
    */
   sweep(now: number): void {
+    const { halfClosedIdleMs, slowReaderBytesPerMs, sweepMs } = this.#owner.tuning;
+    const unseenBytes = Math.min(this.#unseenBytes, this.#sink.maxUnseenBytes);
+    this.#unseenBytes = Math.max(0, unseenBytes - slowReaderBytesPerMs * sweepMs);
     this.#idleSince ||= now;
-    if (
-      this.reverse.#state === 'ended' &&
-      now - this.#idleSince >= this.#owner.tuning.halfClosedIdleMs
-    ) {
+    if (this.reverse.#state === 'ended' && now - this.#idleSince >= halfClosedIdleMs) {
       this.reset();
     } else if (this.#pendingReset) {
       this.#passOnReset();
@@ -135,8 +139,13 @@ export class Direction extends LegOwner implements Task {
 
   override onForwarded(length: number, isSent: boolean): boolean {
     const sinkReset = this.reverse.#pendingReset;
-    if (sinkReset === undefined) this.#count(length);
-    else this.reverse.#onLostBytes(sinkReset);
+    if (sinkReset === undefined) {
+      this.#count(length);
+    } else {
+      sinkReset.droppedBytes += length;
+      if (this.reverse.#state === 'ended') this.reverse.#passOnReset();
+      if (sinkReset.droppedBytes > MAX_DROPPED_BYTES) isSent = false;
+    }
     if (this.#state !== 'reading') return false;
     const mayContinue = this.#queue.chargeRead(length);
     if (!isSent) this.#state = 'blocked';
@@ -146,7 +155,8 @@ export class Direction extends LegOwner implements Task {
 
   /** Our source can be written to again. It is the reverse's sink, so the reverse may resume. */
   override onDrain(): void {
-    if (this.reverse.#state === 'blocked') this.reverse.#enqueue();
+    const isHeldBack = (this.#pendingReset?.droppedBytes ?? 0) > MAX_DROPPED_BYTES;
+    if (this.reverse.#state === 'blocked' && !isHeldBack) this.reverse.#enqueue();
     else this.reverse.#passOnReset();
   }
 
@@ -176,27 +186,21 @@ export class Direction extends LegOwner implements Task {
     // A host forgets a socket some time after closing it cleanly, and then answers a keepalive
     // probe with RST. On a younger connection, RST answers data.
     const { acceptedAt, tuning } = this.#owner;
-    const isYoung = performance.now() - acceptedAt < tuning.lateResetMs;
-    this.#onReset(new PendingReset(isAfterFin, isYoung));
+    const mayBeHarmless = performance.now() - acceptedAt >= tuning.lateResetMs;
+    this.#onReset(new PendingReset({ isAfterFin, mayBeHarmless }));
   }
 
   /** A read has failed, so nothing is left to read. */
   override onError(): void {
     this.#state = 'ended';
-    this.#onReset(new PendingReset(false, true));
+    this.#onReset(new PendingReset());
   }
 
   #onReset(pending: PendingReset): void {
     this.#pendingReset = pending;
     // With both peers gone, there is nobody to deliver to.
     if (this.reverse.#pendingReset) this.reset();
-    // A write that failed goes on to `onLostBytes`, and a sweep's check to the next sweep.
     else if (!pending.isAfterFin) this.#passOnReset();
-  }
-
-  #onLostBytes(pending: PendingReset): void {
-    pending.hasLostBytes = true;
-    if (this.#state === 'ended') this.#passOnReset();
   }
 
   /** Ends the connection, if the source's RST has waited long enough. */
@@ -206,7 +210,7 @@ export class Direction extends LegOwner implements Task {
     const hasEnded = this.#state === 'ended';
     const delivery = {
       hasEnded,
-      readBytes: this.#readBytes,
+      unseenBytes: this.#unseenBytes,
       backlogBytes: this.#sink.backlogBytes(),
     };
     const verdict = pending.verdict(delivery, this.#owner.tuning);
@@ -226,8 +230,6 @@ export class Direction extends LegOwner implements Task {
   #resume({ unsent, quietMs }: SavedDirection, now: number): void {
     this.start(unsent === '' ? undefined : Buffer.from(unsent, 'base64'));
     this.#idleSince = now - quietMs;
-    // The stream so far may have been of any length.
-    this.#readBytes += SHORT_STREAM_BYTES;
   }
 
   #enqueue(): void {
@@ -245,7 +247,8 @@ export class Direction extends LegOwner implements Task {
     const { ticket } = this.#owner;
     const { stats } = ticket.port;
     ticket.touch();
-    this.#readBytes += length;
+    this.#unseenBytes += length;
+    this.#pendingReset?.onProgress();
     this.#idleSince = 0;
     if (this.#isFromClient) stats.bytesFromClients += length;
     else stats.bytesToClients += length;

@@ -26,6 +26,8 @@ export interface Sink {
  */
 export interface Leg extends Sink {
   owner: LegOwner;
+  /** Roughly the most that can wait for a slow peer beyond `backlogBytes`. */
+  readonly maxUnseenBytes: number;
   /** Present if the socket can be handed over. `unsent` is what `send` has had to buffer. */
   readonly transferable?: TransferableSocket & { readonly unsent: Buffer | undefined };
   /** May be undefined if the peer has already reset the connection. */

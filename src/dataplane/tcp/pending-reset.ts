@@ -1,15 +1,16 @@
 import type { Tuning } from '../tuning.ts';
 
-/** Of a longer stream, a slow reader may have much left in buffers that we cannot see. */
-export const SHORT_STREAM_BYTES = 64 * 1024;
+/** A reader takes this much in one read, so it needs no time for it. */
+const FREE_BYTES = 64 * 1024;
 
-/** How far the resetting peer's bytes have got on their way to the other peer. */
+/** What the resetting peer has sent, and how far that has got on its way to the other peer. */
 export interface Delivery {
-  /** Whether all of them have been read. */
+  /** Whether all of it has been read. */
   hasEnded: boolean;
-  readBytes: number;
   /** See `Leg.backlogBytes`. */
   backlogBytes: number;
+  /** An estimate of what waits in buffers that we cannot see, if the reader is slow. */
+  unseenBytes: number;
 }
 
 /**
@@ -19,31 +20,40 @@ export interface Delivery {
 export class PendingReset {
   /** Whether FIN came first, so that the peer's stream is complete. */
   readonly isAfterFin: boolean;
-  /** Whether the other peer may have sent bytes that never arrived. Only RST can tell it so. */
-  hasLostBytes: boolean;
+  /** What the other peer has sent since, and we have dropped. */
+  droppedBytes = 0;
+  /** Whether the RST may only answer a keepalive probe, so that the other peer has lost nothing. */
+  readonly #mayBeHarmless: boolean;
   readonly #since = performance.now();
-  #sentBytes = 0;
   #progressAt = this.#since;
+  #backlogBytes = 0;
 
-  constructor(isAfterFin: boolean, hasLostBytes: boolean) {
+  constructor({
+    isAfterFin = false,
+    mayBeHarmless = false,
+  }: { isAfterFin?: boolean; mayBeHarmless?: boolean } = {}) {
     this.isAfterFin = isAfterFin;
-    this.hasLostBytes = hasLostBytes;
+    this.#mayBeHarmless = mayBeHarmless;
+  }
+
+  onProgress(): void {
+    this.#progressAt = performance.now();
   }
 
   /** How to end the connection now, or undefined to go on waiting. */
-  verdict(delivery: Delivery, tuning: Tuning): 'reset' | 'close' | undefined {
-    const { hasEnded, readBytes, backlogBytes } = delivery;
+  verdict(
+    { hasEnded, backlogBytes, unseenBytes }: Delivery,
+    tuning: Tuning,
+  ): 'reset' | 'close' | undefined {
+    if (backlogBytes !== this.#backlogBytes) this.onProgress();
+    this.#backlogBytes = backlogBytes;
     const now = performance.now();
     const isSent = hasEnded && backlogBytes === 0;
-    if (!this.isAfterFin) {
+    if (!this.isAfterFin)
       return isSent || now - this.#since >= tuning.abortGraceMs ? 'reset' : undefined;
-    }
-    const sentBytes = readBytes - backlogBytes;
-    if (sentBytes !== this.#sentBytes) this.#progressAt = now;
-    this.#sentBytes = sentBytes;
-    const isDelivered = isSent && readBytes < SHORT_STREAM_BYTES;
-    if (!isDelivered && now - this.#progressAt < tuning.lingerMs) return undefined;
-    if (this.hasLostBytes) return 'reset';
+    const isWaiting = isSent ? unseenBytes > FREE_BYTES : now - this.#progressAt < tuning.lingerMs;
+    if (isWaiting) return undefined;
+    if (this.droppedBytes > 0 || !this.#mayBeHarmless) return 'reset';
     return hasEnded ? 'close' : undefined;
   }
 }

@@ -149,7 +149,11 @@ describe.each(CORES)('the $name core', (core) => {
     });
 
     test('a late reset after a clean close, as keepalive provokes, costs a slow reader no byte', async () => {
-      const { plane, near, far, expectFreed } = await start({ lateResetMs: 0, lingerMs: 300 });
+      const { plane, near, far, expectFreed } = await start({
+        lateResetMs: 0,
+        lingerMs: 300,
+        slowReaderBytesPerMs: 4000,
+      });
       // More than the reader takes unasked, so the rest waits in the relay's send buffer.
       const data = randomBytes(MIB);
       await once(near.end(data), 'finish');

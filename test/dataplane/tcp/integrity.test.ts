@@ -104,7 +104,10 @@ describe.each([...CORES, ...PIPELESS_CORES])('the $name core', (core) => {
   }, 120_000);
 
   test('any order of writes, stalls, half-closes and resets delivers the right bytes and frees both sockets', async () => {
-    const { plane, pair } = await startPairs({ core, tuning: { lingerMs: 500 } });
+    const { plane, pair } = await startPairs({
+      core,
+      tuning: { lingerMs: 500, slowReaderBytesPerMs: 4000 },
+    });
     const before = descriptors();
     const property = fc.asyncProperty(
       fc.array(step, { maxLength: 14, size: 'max' }),

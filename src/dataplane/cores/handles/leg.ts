@@ -1,7 +1,7 @@
 import { readSync, writeSync } from 'node:fs';
 import { codeOf } from '../../../model/errors.ts';
 import type { Leg, LegOwner, Sink } from '../../tcp/leg.ts';
-import { SHORT_READ_BYTES } from '../../tuning.ts';
+import { PEER_BUFFER_BYTES, SEND_BUFFER_BYTES, SHORT_READ_BYTES } from '../../tuning.ts';
 import {
   FIRST_LONG_READ_BYTES,
   bufferUnsent,
@@ -20,6 +20,7 @@ import type { TcpHandle } from './tcp-handle.ts';
  */
 export class HandleLeg extends BareSocket implements Leg {
   owner: LegOwner;
+  readonly maxUnseenBytes = SEND_BUFFER_BYTES + PEER_BUFFER_BYTES;
   #sink: Sink | undefined;
   #unsent: Buffer | undefined;
   /** Whether the last read suggests that more is waiting. */

@@ -8,7 +8,7 @@ import { decodeAddress } from './sockaddr.ts';
 
 // Socket options and other system calls that move no payload. They share one scratch buffer.
 
-export const { EAGAIN, ECONNRESET } = constants.errno;
+export const { EAGAIN, ECONNRESET, EPIPE } = constants.errno;
 
 /** One lost segment or zero-window probe does not show that the peer is dead. */
 const MIN_UNACKED_TRIES = 3;

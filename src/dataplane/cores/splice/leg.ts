@@ -1,6 +1,6 @@
 import type { SocketAddress } from '../../../model/address.ts';
 import type { Leg, LegOwner, Sink } from '../../tcp/leg.ts';
-import { SHORT_READ_BYTES } from '../../tuning.ts';
+import { PEER_BUFFER_BYTES, SHORT_READ_BYTES } from '../../tuning.ts';
 import {
   FIRST_LONG_READ_BYTES,
   bufferUnsent,
@@ -11,7 +11,7 @@ import {
 import { systemError } from '../system-error.ts';
 import * as C from './abi.ts';
 import { capBuffers, sendBufferRoom } from './buffers.ts';
-import { EAGAIN, ECONNRESET, pendingError, unsentBytes } from './descriptor.ts';
+import { EAGAIN, ECONNRESET, EPIPE, pendingError, unsentBytes } from './descriptor.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import type { Pipes } from './pipes.ts';
 import { watch, type Watcher, yieldSoon } from './poller.ts';
@@ -32,6 +32,7 @@ const END_EVENTS = C.EPOLLRDHUP | C.EPOLLPRI | C.EPOLLERR;
  */
 export class SpliceLeg extends TcpSocket implements Leg, Watcher {
   owner: LegOwner;
+  readonly maxUnseenBytes = PEER_BUFFER_BYTES;
   #isConnecting = false;
   readonly #pipes: Pipes;
   #watchedEvents = 0;
@@ -41,6 +42,8 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
   #isReadable = false;
   /** The union of all epoll events so far. */
   #seenEvents = 0;
+  /** Whether the peer's FIN was seen before any RST. */
+  #hasFin = false;
   /** Whether the last read filled a short read, which suggests that more is waiting. */
   #isBulk = false;
   #hasBeenBulk = false;
@@ -114,6 +117,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   onEvents(events: number): void {
     this.#seenEvents |= events;
+    if ((this.#seenEvents & (C.EPOLLRDHUP | FAILURE_EVENTS)) === C.EPOLLRDHUP) this.#hasFin = true;
     if (events & (READ_EVENTS | FAILURE_EVENTS)) this.#isReadable = true;
     if (this.#isConnecting) {
       this.#finishConnect(events);
@@ -169,10 +173,10 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   /** Sends what splice(2) did not, from the read buffer. `code` is its errno, or 0. */
   #sendRest(length: number, code: number): boolean {
-    // A splice(2) that sent a part may have consumed ECONNRESET, and left only a misleading EPIPE.
+    // A splice(2) that sent a part may have consumed the error. Every later one is EPIPE.
     const mayHideReset = code === 0 && libc.write(this.fd, readBufferPointer, 0n) < 0;
     if (!mayHideReset && (code === 0 || code === EAGAIN)) return this.send(readBuffer, length);
-    this.#failWrite(code || ECONNRESET);
+    this.#failWrite(code || (this.#hasFin ? EPIPE : ECONNRESET));
     return true;
   }
 
@@ -203,6 +207,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
       this.#reportForwarded(length, sink.send(readBuffer, length, isFinNext));
     } else if (length === 0) {
       this.#isReading = false;
+      this.#hasFin = true;
       this.owner.onEnd();
     } else {
       this.#isReadable = false;

@@ -40,7 +40,7 @@ class DialledLeg extends StreamLeg {
   }
 }
 
-/** The fallback core, which uses only Node's documented API. */
+/** The fallback core, which uses only the methods of Node's documented classes. */
 export const streamsCore: Core = {
   name: 'streams',
   afterPoll: setImmediate,
