@@ -3,6 +3,7 @@ import type { NodeState } from '../model/cluster-report.ts';
 import type { Finding, HookReport, PortReport, Report, ServiceReport } from '../model/report.ts';
 import { isLoopbackOnly, isYielded, openListeners, servesSome } from '../model/states.ts';
 import { abbreviate } from '../model/text.ts';
+import { PENDING_TEXTS, TOO_MANY_RANGES } from '../plan/reasons/network-policy.ts';
 import { type Paint, type Style, WIDTH, fill, wrapAfter } from './layout.ts';
 
 // The formatting that `plan`, `status` and `explain` share: states, ports, hooks and findings.
@@ -53,9 +54,10 @@ export function admitsText(sourceRanges: string[] | null, findings: Finding[]): 
 
 /** One sentence for each group of the port's backends that a NetworkPolicy guards. */
 export function guardTexts({ guards = [] }: PortReport): string[] {
-  return guards.flatMap(({ backends, policies, allowedClients, pending }) => {
+  return guards.flatMap(({ backends, policies, allowedClients, pending, tooManyRanges }) => {
     const pods = abbreviate(backends);
-    if (pending) return `only this host may reach ${pods}, until its labels are known`;
+    if (pending) return `only this host may reach ${pods}, ${PENDING_TEXTS[pending]}`;
+    if (tooManyRanges) return `only this host may reach ${pods}, since ${TOO_MANY_RANGES}`;
     if (policies.length === 0) return [];
     const clients = allowedClients === null ? 'everyone' : abbreviate(allowedClients, RANGES_SHOWN);
     return `${pods} admits ${clients} (by ${abbreviate(policies)})`;

@@ -119,7 +119,7 @@ export async function explain(invocation: Invocation, options: Options): Promise
     from:
       values.from === undefined
         ? undefined
-        : { ip: values.from, ...checkSource(service, values.from) },
+        : { ip: values.from, ...checkSource(service, values.from, report.localAddresses) },
   };
   const notice = running ? '' : `${planNotice(options, 'add --cluster')}\n`;
   return render(

@@ -1,4 +1,4 @@
-import { familyOf } from '../model/address.ts';
+import { familyOf, isLoopback } from '../model/address.ts';
 import type { ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
@@ -62,7 +62,8 @@ export function checkSourceInCluster(
     preservingNodes: preservingNodes(bound, ip),
     findings: report.nodes.flatMap(({ findings }) => findings),
   };
-  const guarded = report.nodes.filter(mayBeGuarded).map(({ node }) => node);
+  // No policy keeps a node from its own pods.
+  const guarded = isLoopback(ip) ? [] : report.nodes.filter(mayBeGuarded).map(({ node }) => node);
   const servedBy = bound
     .filter(({ node, state }) => servesSome(state) && !guarded.includes(node))
     .map(({ node }) => node);
@@ -73,6 +74,11 @@ export function checkSourceInCluster(
     servedBy: checkSourceRanges(subject, ip).admitted ? servedBy : undefined,
   };
   if (!check.admitted || guarded.length === 0) return check;
+  // An admitted client has a next step only if it gets round the source ranges, and so round svclb.
+  if (check.next !== undefined) {
+    const message = `${check.message} On that path, NetworkPolicy is up to the cluster's policy controller.`;
+    return { ...check, message };
+  }
   return {
     ...check,
     admitted: null,

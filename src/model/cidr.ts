@@ -48,8 +48,11 @@ export function covers(outer: Cidr, inner: Cidr): boolean {
   return outer.prefix <= inner.prefix && hasGroups(outer, inner.groups);
 }
 
-/** The fewest CIDRs that hold every address of `range` that is in none of `holes`. */
-export function subtractRanges(range: Cidr, holes: readonly Cidr[]): Cidr[] {
+/**
+ * The fewest CIDRs that hold every address of `range` that is in none of `holes`. Once it has more
+ * than `limit`, it stops and returns those.
+ */
+export function subtractRanges(range: Cidr, holes: readonly Cidr[], limit = Infinity): Cidr[] {
   if (holes.some((hole) => covers(hole, range))) return [];
   const inside = holes.filter((hole) => covers(range, hole));
   if (inside.length === 0) return [range];
@@ -57,7 +60,9 @@ export function subtractRanges(range: Cidr, holes: readonly Cidr[]): Cidr[] {
   const upper = groups.map((group, index) =>
     index === prefix >> 4 ? group | (0x8000 >> (prefix & 15)) : group,
   );
-  return [groups, upper].flatMap((half) => subtractRanges(cidrOf(half, prefix + 1), inside));
+  const lower = subtractRanges(cidrOf(groups, prefix + 1), inside, limit);
+  if (lower.length > limit) return lower;
+  return lower.concat(subtractRanges(cidrOf(upper, prefix + 1), inside, limit - lower.length));
 }
 
 /** A range never matches an address of the other family. An unreadable address matches nothing. */

@@ -3,6 +3,9 @@ import type { ObjectName, ServiceProtocol } from './snapshot.ts';
 
 // The part of a snapshot that says which clients may reach this node's pods.
 
+/** For all the policies of one backend together. The relay has to index each range. */
+export const MAX_BACKEND_RANGES = 10_000;
+
 export type Labels = Record<string, string>;
 
 /** Canonical CIDRs. */
@@ -56,4 +59,6 @@ export interface PolicyObjects {
   /** Both are empty while no policy concerns a served Service. */
   pods: LocalPod[];
   namespaces: Namespace[];
+  /** They are needed but have not arrived, so an address with no pod may still be a pod's. */
+  podsUnlisted?: boolean;
 }

@@ -53,6 +53,23 @@ export interface PortMove {
   owner?: string;
 }
 
+/**
+ * Why a backend cannot be judged yet.
+ * - `first-sync`: the saved snapshot has no policies.
+ * - `pod-list`: this node's pods or the namespaces have not been listed.
+ * - `pod`: the pod that its endpoint names is not known to have that address.
+ * - `shared-address`: several pods show its address.
+ */
+export type PendingCause = 'first-sync' | 'pod-list' | 'pod' | 'shared-address';
+
+/** The addresses that NetworkPolicy does not treat as those of strangers. */
+export interface LocalAddresses {
+  /** CIDRs. */
+  host: string[];
+  /** This node's pods, as `namespace/name`, by address. Empty while they are not watched. */
+  pods: Record<string, string>;
+}
+
 /** What the NetworkPolicies let through to one port of a pod on this node. */
 export interface Guard {
   /** Those that select the pod, as `namespace/name`. */
@@ -61,8 +78,12 @@ export interface Guard {
   allowedClients: string[] | null;
   /** No client outside this host and the pod network gets through. */
   clusterOnly?: true;
-  /** The pod's labels are not known yet, so `policies` are those that might select it. */
-  pending?: true;
+  /** Only this host gets through meanwhile, and `policies` are those that might select the pod. */
+  pending?: PendingCause;
+  /** Those of `policies` that admit nobody because they cannot be read. */
+  unreadable?: string[];
+  /** The policies list more ranges than svclb takes, so only this host gets through. */
+  tooManyRanges?: true;
 }
 
 export interface GuardReport extends Guard {
@@ -124,6 +145,8 @@ export interface Report {
   /** What moves the bytes. Only a running instance knows. */
   core?: CoreName;
   source: SourceHealth & { description: string; context?: string };
+  /** Present where NetworkPolicy is enforced. */
+  localAddresses?: LocalAddresses;
   /** False until the first synced snapshot is applied. The lists are then empty, or stale. */
   ready: boolean;
   /** The addresses that `--bind` selects now. */

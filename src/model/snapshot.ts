@@ -84,6 +84,8 @@ export interface Endpoint {
   nodeName?: string;
   /** The name in `targetRef`, when that is a Pod. */
   pod?: string;
+  /** The namespace in `targetRef`, when that is not the slice's. */
+  podNamespace?: string;
   hintNodes?: string[];
   hintZones?: string[];
 }
@@ -96,6 +98,11 @@ export interface Slice extends ObjectName {
   proxyName?: string;
   ports: { name: string; protocol: ServiceProtocol; port: number }[];
   endpoints: Endpoint[];
+}
+
+/** The controller leaves a Service with no selector alone, so its label means nothing there. */
+export function isHandMade({ fromSelector }: Slice, { selector }: Service): boolean {
+  return !fromSelector || selector === undefined;
 }
 
 /** The flags that k3s was started with on a Node. */

@@ -81,6 +81,7 @@ export class Planner {
     return {
       origin: snapshot.origin,
       addresses: context.bindAddresses,
+      localAddresses: this.#policyStage.localAddresses,
       services: resolveConflicts(drafts, context, inUse),
       unmatched: choiceReasons(snapshot, this.#options),
       reasons: [
@@ -102,7 +103,7 @@ export class Planner {
       const name = nameOf(service);
       const assignments = { derivedAddress: addresses?.get(name), moves };
       const own = slices.get(name)?.toSorted(byName) ?? [];
-      return applyPolicies(this.#draft(service, own, assignments, context), own);
+      return applyPolicies(this.#draft(service, own, assignments, context), service, own);
     };
     if (!autoPorts) return services.map((service) => draftOf(service));
     const asked = new Map(services.map((service) => [draftOf(service), service]));

@@ -3,7 +3,7 @@ import { cached } from '../model/collections.ts';
 import type { HostPort } from '../model/host.ts';
 import type { IpMode, Via } from '../model/options.ts';
 import type { Backends, Listener, RelayedService } from '../model/relay.ts';
-import type { Guard, PortMove, ServiceReport } from '../model/report.ts';
+import type { Guard, LocalAddresses, PortMove, ServiceReport } from '../model/report.ts';
 import type { Service, ServiceProtocol, Snapshot } from '../model/snapshot.ts';
 import type { KubeProxyRule } from './conflicts/kube-proxy.ts';
 import type { ChoiceReason } from './reasons/choice.ts';
@@ -122,6 +122,8 @@ export interface Plan {
   origin: Snapshot['origin'];
   /** The addresses that `--bind` selects. */
   addresses: string[];
+  /** Present where NetworkPolicy is enforced. */
+  localAddresses?: LocalAddresses;
   /** Sorted by namespace and name. */
   services: ServicePlan[];
   /** The Service names and the `-l` selector on the command line that match nothing. */

@@ -9,7 +9,9 @@ import { Advertiser } from '../../src/reconcile/advertiser.ts';
 import { decode, encode, unzipAdvertisements } from '../../src/status/lease-format.ts';
 import { groupOf } from '../../src/status/names.ts';
 import { LOCAL, node, ON_NODE, planned, service, slice, tcp } from '../plan/fixtures.ts';
+import { pod, policyObjects } from '../plan/policy-fixtures.ts';
 import { noise } from '../status/builders.ts';
+import { networkPolicy } from '../support/index.ts';
 
 const NOW = Date.parse('2026-01-02T00:00:00Z');
 const WORKSTATION = { ...ON_NODE, ...LOCAL };
@@ -288,6 +290,29 @@ test('--from says that a port which is left to its pod shows the client', () => 
   const objects = [web[0], slice('web', ['192.0.2.10'], { ports: [tcp(80)] })];
   const [report] = reportOf(objects, [leaseOf('n1', objects)]).services;
   expect(checkSourceInCluster(objects[0], report, '203.0.113.9').podSees).toBe('client');
+});
+
+describe('--from, where a NetworkPolicy guards a node', () => {
+  function ask(fields: object, ip: string) {
+    const objects = [service('web', fields), web[1]];
+    const known = policyObjects([networkPolicy('deny', {}, []), pod('web', ['10.42.0.1'])]);
+    const given = { options: { networkPolicy: 'on' }, snapshot: { networkPolicy: known } };
+    const [report] = reportOf(objects, [leaseOf('n1', objects, given)]).services;
+    return checkSourceInCluster(objects[0], report, ip);
+  }
+
+  test('knows the answer for loopback alone', () => {
+    expect(ask({}, '203.0.113.9').admitted).toBeNull();
+    expect(ask({}, '127.0.0.1')).toMatchObject({ admitted: true, servedBy: ['n1'] });
+  });
+
+  test('still tells of a way round the source ranges', () => {
+    const fields = { sourceRanges: ['10.0.0.0/8'], externalIPs: ['192.0.2.10'] };
+    expect(ask(fields, '203.0.113.9')).toMatchObject({
+      message: expect.stringMatching(/gets in, though.*policy controller/),
+      next: expect.stringContaining('to deny it'),
+    });
+  });
 });
 
 describe('--from, where the Service asks for the address', () => {

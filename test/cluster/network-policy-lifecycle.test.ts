@@ -9,6 +9,7 @@ import {
   keepAsking,
   networkPolicy,
   onCleanup,
+  runSvclb,
   service,
   slice,
   tempDir,
@@ -44,6 +45,20 @@ const answers = () => Promise.all([office, stranger, node].map((on) => ask(on)))
 async function add(...objects: any[]) {
   await cluster.api.create(objects);
   onCleanup(() => Promise.allSettled(objects.map((object) => cluster.api.delete(object))));
+}
+
+const snapshotIn = (folder: string) =>
+  waitFor('the snapshot', () =>
+    readdirSync(folder)
+      .map((name) => join(folder, name))
+      .find((name) => name.endsWith('.json')),
+  );
+
+/** Makes a saved snapshot like one of version 0.1. */
+function dropVerdicts(path: string) {
+  const saved = JSON.parse(readFileSync(path, 'utf8'));
+  delete saved.snapshot.networkPolicy;
+  writeFileSync(path, JSON.stringify(saved));
 }
 
 /** An account with these rights beside those to Services, and the flags that run svclb as it. */
@@ -183,26 +198,71 @@ test("a hand-made endpoint does not lead past another namespace's policy", async
   expect([await ask(stranger, 83), await ask(node, 83)]).toEqual(['reset', 'db']);
 });
 
+test.each([
+  ['a hand-made slice beside a selector', 84],
+  ['a Service with no selector', 85],
+  ["a namespace's first Service", 86],
+])('%s waits for the pods under an old policy, and is then judged', async (_, port) => {
+  const [name, namespace] = [`late-${port}`, 'kube-public'];
+  const { flags, grant } = await account(name, ALL_RIGHTS);
+  const pod = await addPodOf(name, node, name, { namespace });
+  onCleanup(() => pod.delete());
+  await add(networkPolicy('office', {}, [fromBlocks('192.0.2.50/32')], namespace));
+  if (port === 84) await add(selecting(name, port, { spec: { selector: { app: 'none' } } }));
+  await node.startSvclb(flags);
+  await grant({ networkpolicies: ['list', 'watch'], namespaces: ['list', 'watch'] });
+  if (port === 85) await add(service(name, port));
+  await add(port === 86 ? selecting(name, port, { namespace }) : slice(name, 8080, [pod.ipv4]));
+  await expect.poll(() => ask(node, port)).toBe(name);
+  expect([await ask(office, port), await ask(stranger, port)]).toEqual(['reset', 'reset']);
+  expect(await answers()).toEqual(['web', 'web', 'web']);
+  await grant(ALL_RIGHTS);
+  await expect.poll(() => ask(office, port)).toBe(name);
+  expect(await ask(stranger, port)).toBe('reset');
+});
+
+test.each([
+  ['verdicts', 'web'],
+  ['none', 'reset'],
+])('without a right, a snapshot with %s is served and the rule is named', async (has, answer) => {
+  const { flags, grant } = await account(`restart-${has}`, ALL_RIGHTS);
+  const folder = tempDir();
+  const start = () => node.startSvclb([...flags, '--state-dir', folder], { ready: false });
+  await add(ONLY_OFFICE);
+  const first = await start();
+  const path = await snapshotIn(folder);
+  await first.kill();
+  if (has === 'none') dropVerdicts(path);
+  await grant({ networkpolicies: ['list', 'watch'], namespaces: ['list', 'watch'] });
+  const svclb = await start();
+  await expect.poll(answers).toEqual([answer, 'reset', 'web']);
+  const rule = 'resources: [pods], verbs: [list, watch]';
+  await expect
+    .poll(() => svclb.get('/readyz'))
+    .toMatchObject({ status: 503, body: expect.stringContaining(rule) });
+  await expect.poll(() => svclb.output).toContain(rule);
+  const { stdout } = await runSvclb(
+    ['explain', 'web', '--from', office.ipv4, '--admin', svclb.admin],
+    { on: node },
+  );
+  expect(stdout.replace(/\s+/g, ' ')).toContain(rule);
+  expect(stdout).toContain(has === 'none' ? 'not admitted' : ': admitted');
+});
+
 test('the saved snapshot holds the verdicts, and one with none admits only this host', async () => {
   const { flags, box } = await account('saved', ALL_RIGHTS);
   const folder = tempDir();
   const start = () => node.startSvclb([...flags, '--state-dir', folder], { ready: false });
   await add(ONLY_OFFICE);
   const first = await start();
-  const path = await waitFor('the snapshot', () =>
-    readdirSync(folder)
-      .map((name) => join(folder, name))
-      .find((name) => name.endsWith('.json')),
-  );
+  const path = await snapshotIn(folder);
   await first.kill();
   box.close();
   const second = await start();
   await expect.poll(answers).toEqual(['web', 'reset', 'web']);
   await second.kill();
 
-  const saved = JSON.parse(readFileSync(path, 'utf8'));
-  delete saved.snapshot.networkPolicy;
-  writeFileSync(path, JSON.stringify(saved));
+  dropVerdicts(path);
   await start();
   await expect.poll(answers).toEqual(['reset', 'reset', 'web']);
   box.open();

@@ -7,6 +7,8 @@ import { inRanges, parseCidrs } from '../../src/model/cidr.ts';
 import { relayedServices } from '../../src/plan/output/listeners.ts';
 import { checkSource } from '../../src/plan/output/source-check.ts';
 import { Planner } from '../../src/plan/planner.ts';
+import { Field } from '../../src/sources/objects/field.ts';
+import { readSlice } from '../../src/sources/objects/slice.ts';
 import { fromBlocks, networkPolicy } from '../support/index.ts';
 import { HOST, LOCAL, ON_NODE, planned, service, slice, snapshotOf, tcp, udp } from './fixtures.ts';
 import { namespace, pod, policyObjects } from './policy-fixtures.ts';
@@ -23,6 +25,14 @@ const [EVERYONE, GUARDED, CLOSED] = [
   [THIS_HOST],
 ];
 
+/** The Service `web`, with a slice that Kubernetes's controller made. */
+const selected = (endpoints: any[]) => [
+  service('web', { selector: 'app=web' }),
+  slice('web', endpoints, { fromSelector: true }),
+];
+
+const spread = (length: number) => Array.from({ length }, (_, at) => `${2000 + at}:db8::1/128`);
+
 function judged(objects: any[], endpoints: any[] = [local()], given: any = {}) {
   const result = planned(given.objects ?? [service('web'), slice('web', endpoints)], {
     options: { networkPolicy: 'on', ...given.options },
@@ -32,7 +42,11 @@ function judged(objects: any[], endpoints: any[] = [local()], given: any = {}) {
     const ranges = result.pools('web')[0].allowedClients?.[address];
     return clients.filter((client) => !ranges || inRanges(parseCidrs(ranges), client));
   };
-  return { ...result, reaching, from: (ip: string) => checkSource(result.of('web'), ip) };
+  return {
+    ...result,
+    reaching,
+    from: (ip: string) => checkSource(result.of('web'), ip, result.report.localAddresses),
+  };
 }
 
 describe('which endpoints are judged', () => {
@@ -49,14 +63,20 @@ describe('which endpoints are judged', () => {
   });
 
   test.each([
-    ['a pod of another node', { ...local(), address: '10.42.1.5', nodeName: 'n2' }],
-    ['a hostNetwork pod', local('web', '192.0.2.10')],
-    ['an address that is no pod', { address: '203.0.113.4', nodeName: 'n1' }],
-  ])('%s is not, and --from says so', (_, endpoint) => {
+    [
+      'a pod of another node',
+      { ...local(), address: '10.42.1.5', nodeName: 'n2' },
+      'only the pods',
+    ],
+    ['a hostNetwork pod', local('web', '192.0.2.10'), "nothing on the host's own network"],
+    ['an address that is no pod', { address: '203.0.113.4', nodeName: 'n1' }, 'only the pods'],
+  ])('%s is not, and --from says why', (_, endpoint, why) => {
     const onHost = pod('web', ['192.0.2.10'], APP, { hostNetwork: true });
     const { reaching, from } = judged([networkPolicy('deny', {}, []), onHost], [endpoint]);
     expect(reaching(endpoint.address)).toEqual(EVERYONE);
-    expect(from(STRANGER).message).toContain(`not judged for ${endpoint.address}:8080`);
+    expect(from(STRANGER).message).toContain(
+      `not judged for ${endpoint.address}:8080: svclb judges ${why}`,
+    );
   });
 
   test("a hand-made endpoint is judged by the pod at its address, in that pod's namespace", () => {
@@ -66,7 +86,26 @@ describe('which endpoints are judged', () => {
     ];
     expect(judged(theirs, [POD_IP]).reaching()).toEqual(CLOSED);
     const { from } = judged([theirs[1]], [POD_IP], { options: { namespace: 'default' } });
-    expect(from(STRANGER).message, 'its policies are not read').toContain('not judged');
+    expect(from(STRANGER).message, 'its policies are not read').toMatch(/not judged.*namespace/);
+  });
+
+  test('a hand-made endpoint with a stale name is judged by the pod at its address', () => {
+    expect(judged([ONLY_OFFICE, WEB_POD], [local('gone')]).reaching()).toEqual(GUARDED);
+  });
+
+  test("a targetRef in another namespace falls under that namespace's policies", () => {
+    const targetRef = { kind: 'Pod', namespace: 'db', name: 'db' };
+    const object = {
+      metadata: { name: 'web', labels: { 'kubernetes.io/service-name': 'web' } },
+      ports: [{ port: 8080 }],
+      endpoints: [{ addresses: [POD_IP], nodeName: 'n1', targetRef }],
+    };
+    const objects = [service('web'), readSlice(new Field(object))];
+    const reaching = (...theirs: object[]) => judged(theirs, [], { objects }).reaching();
+    const open = networkPolicy('open', {}, [{}], 'db');
+    expect(reaching(open, pod('db', [POD_IP], {}, { namespace: 'db' }))).toEqual(EVERYONE);
+    expect(reaching(open), 'its labels are not known').toEqual(CLOSED);
+    expect(reaching(ONLY_OFFICE)).toEqual(EVERYONE);
   });
 
   test('a pod that only keeps its UDP flows is', () => {
@@ -121,7 +160,52 @@ describe('it fails closed', () => {
     ['the pods are newer than the endpoint', [WEB_POD], 'old'],
     ['both pods show it', [pod('old', [POD_IP]), WEB_POD], 'old'],
   ])('for a reused address, where %s', (_, pods, named) => {
-    expect(judged([ONLY_OFFICE, ...pods], [local(named)]).reaching()).toEqual(CLOSED);
+    const objects = selected([local(named)]);
+    expect(judged([ONLY_OFFICE, ...pods], [], { objects }).reaching()).toEqual(CLOSED);
+  });
+
+  test('and says what a backend waits for, without blaming a policy', () => {
+    const { findings, from } = judged([networkPolicy('unrelated', { app: 'other' }, [])]);
+    expect(findings('web').map(({ message }) => message)).toEqual([
+      expect.stringMatching(/^Where a NetworkPolicy might guard .* targetRef/),
+    ]);
+    expect(from(OFFICE).next).toContain('EndpointSlice');
+    expect(judged([ONLY_OFFICE, WEB_POD, pod('old', [POD_IP])]).from(OFFICE).message).toContain(
+      'only one pod at that address',
+    );
+  });
+
+  test.each([
+    ['a hand-made endpoint', 'db', [service('web'), slice('web', [POD_IP])], CLOSED],
+    ["a pod in the policy's namespace", 'default', selected([local()]), CLOSED],
+    ['no pod in another namespace', 'db', selected([local()]), EVERYONE],
+    ['no pod of another node', 'default', selected([{ ...local(), nodeName: 'n2' }]), EVERYONE],
+  ])('while the pods are not listed, for %s', (_, guarded, objects, clients) => {
+    const known = policyObjects([networkPolicy('deny', {}, [], guarded)]);
+    const snapshot = { networkPolicy: { ...known, podsUnlisted: true } };
+    const { reaching, from } = judged([], [], { objects, snapshot });
+    expect(reaching()).toEqual(clients);
+    expect(from(OFFICE).message.includes("listed this node's pods")).toBe(clients === CLOSED);
+  });
+
+  const hosts = (second: number, length: number) =>
+    fromBlocks(...Array.from({ length }, (_, at) => `11.${second}.${at >> 8}.${at & 255}/32`));
+  test.each([
+    ['two policies', [hosts(0, 5000), hosts(1, 5001)]],
+    ['one block', [{ from: [{ ipBlock: { cidr: '::/0', except: spread(750) } }] }]],
+  ])('for a backend that gets too many ranges from %s, and names the cause', (_, rules) => {
+    const policies = rules.map((rule, at) => networkPolicy(`long-${at}`, APP, [rule]));
+    const { reaching, holding, from } = judged([...policies, ONLY_OFFICE, WEB_POD]);
+    expect(reaching()).toEqual(CLOSED);
+    const cause = expect.stringContaining('over 10000 ranges');
+    expect(holding('web').warnings).toMatchObject([{ message: cause }]);
+    expect(from(OFFICE)).toMatchObject({ message: cause, next: expect.stringContaining('fewer') });
+  });
+
+  test('but not for 10,000 ranges, however often they are listed', () => {
+    const policies = ['a', 'b'].map((name) => networkPolicy(name, APP, [hosts(0, 10_000)]));
+    const { reaching } = judged([...policies, WEB_POD]);
+    expect(reaching(POD_IP, ['11.0.0.1', STRANGER])).toEqual(['11.0.0.1']);
   });
 
   test("for a client whose address two pods show, or whose namespace's labels are not known", () => {
@@ -197,6 +281,57 @@ test('plan and explain name the policy, and --from says how to get in', () => {
     message: expect.stringContaining('denied by the NetworkPolicy default/office'),
     next: expect.stringContaining(`${STRANGER}/32 to default/office`),
   });
+});
+
+test("the warning speaks of this node's pods, in the same words on every node", () => {
+  const endpoints = [local(), { address: '10.42.1.5', nodeName: 'n2' }];
+  const { holding } = judged([networkPolicy('deny', {}, []), WEB_POD], endpoints);
+  const [{ message }] = holding('web').warnings;
+  expect(message).toContain("may reach this node's pods");
+  expect(message).not.toContain('n1');
+});
+
+test.each([THIS_HOST, '127.0.0.1'])('--from says that %s is always admitted', (ip) => {
+  const { message } = judged([networkPolicy('deny', {}, []), WEB_POD]).from(ip);
+  expect(message).toContain('This host is always admitted');
+  expect(message).not.toContain('passes');
+});
+
+test('no ipBlock is advised for a client that is a pod, or for a policy that cannot be read', () => {
+  expect(judged([ONLY_OFFICE, WEB_POD, pod('job', [OTHER_IP])]).from(OTHER_IP).next).toBe(
+    'add an ingress rule that selects the pod default/job to default/office',
+  );
+  const { from, holding } = judged([networkPolicy('odd', APP, [{ from: [{}] }]), WEB_POD]);
+  for (const said of [from(OFFICE), holding('web').warnings]) {
+    expect(JSON.stringify(said)).toContain('cannot read default/odd');
+    expect(JSON.stringify(said)).not.toContain('ipBlock');
+  }
+});
+
+test('an unchanged policy is matched against a pod once, until its labels change', () => {
+  const planner = new Planner({ ...ON_NODE, networkPolicy: 'on' });
+  const rule = { from: Array(100).fill({ namespaceSelector: {} }) };
+  let known = policyObjects([networkPolicy('peers', APP, [rule]), WEB_POD, namespace('default')]);
+  let matches = 0;
+  for (const peer of known.policies[0].ingress[0].from) {
+    Object.defineProperty(peer, 'pods', { get: () => (matches++, []) });
+  }
+  const objects = selected([local()]);
+  const matchesAfter = (...added: object[]) => {
+    const { policies, pods } = policyObjects(added);
+    known = {
+      ...known,
+      policies: [...known.policies, ...policies],
+      pods: [...known.pods, ...pods],
+    };
+    planner.plan(snapshotOf(objects, { networkPolicy: known }), HOST);
+    return matches;
+  };
+  expect(matchesAfter()).toBe(1);
+  expect(matchesAfter(networkPolicy('other', { app: 'other' }, []))).toBe(1);
+  expect(matchesAfter(pod('job', [OTHER_IP]))).toBe(2);
+  known.namespaces = policyObjects([namespace('default', { team: 'a' })]).namespaces;
+  expect(matchesAfter()).toBe(4);
 });
 
 test('a change of policy plans anew only the Services whose verdicts change', () => {

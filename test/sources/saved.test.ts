@@ -71,6 +71,15 @@ describe('the format', () => {
     expect(decode(text, IDENTITY).snapshot).toEqual(snapshot);
   });
 
+  test('keeps what is unknown or unreadable, and the namespace of a targetRef', () => {
+    const { snapshot } = decode(V1, IDENTITY);
+    const odd = policyObjects([networkPolicy('odd', {}, [{ from: [{}] }])]);
+    snapshot.networkPolicy = { ...odd, podsUnlisted: true };
+    snapshot.slices[0].endpoints[0].podNamespace = 'db';
+    const text = encode({ savedAt: new Date(), snapshot }, IDENTITY);
+    expect(decode(text, IDENTITY).snapshot).toEqual(snapshot);
+  });
+
   test('is damaged if it lacks a list that would admit more when empty', () => {
     const lists = pathsIn(POLICY_OBJECTS).filter((path) =>
       /^(?:policies|pods|ingress|from|ports|except|values|podSelector)$/.test(path.at(-1)!),

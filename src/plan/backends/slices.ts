@@ -1,5 +1,11 @@
 import { familyOf } from '../../model/address.ts';
-import type { Endpoint, Service, ServicePort, Slice } from '../../model/snapshot.ts';
+import {
+  type Endpoint,
+  isHandMade,
+  type Service,
+  type ServicePort,
+  type Slice,
+} from '../../model/snapshot.ts';
 import { compareText } from '../../model/text.ts';
 
 // Merges a Service's EndpointSlices into one list of endpoints for each Service port.
@@ -63,19 +69,19 @@ type FindPort = (port: ServicePort) => number | undefined;
  * the slices keep the old name until the EndpointSlice controller catches up. To avoid an outage
  * meanwhile, a numeric `targetPort` is matched by its number first.
  */
-function portFinder(slice: Slice, { ports, selector }: Service): FindPort {
+function portFinder(slice: Slice, service: Service): FindPort {
   // Reversed, so that the first of two ports with one name counts.
   const numbers = new Map(slice.ports.toReversed().map((port) => [keyOf(port), port.port]));
   const byName: FindPort = (port) => numbers.get(keyOf(port));
   // Only the EndpointSlice controller derives a slice's ports from `targetPort`.
-  if (!slice.fromSelector || selector === undefined) return byName;
+  if (isHandMade(slice, service)) return byName;
   const offered = new Set(slice.ports.map(({ port, protocol }) => `${port}/${protocol}`));
   const byNumber: FindPort = ({ targetPort, protocol }) =>
     typeof targetPort === 'number' && offered.has(`${targetPort}/${protocol}`)
       ? targetPort
       : undefined;
   const renamed = new Set(
-    ports
+    service.ports
       .filter((port) => byNumber(port) !== undefined && byNumber(port) !== byName(port))
       .map(({ targetPort, protocol }) => `${targetPort}/${protocol}`),
   );

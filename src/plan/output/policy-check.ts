@@ -1,8 +1,9 @@
-import { familyOf, isLoopback } from '../../model/address.ts';
+import { familyOf } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidrs } from '../../model/cidr.ts';
-import type { GuardReport, PortReport, ServiceReport } from '../../model/report.ts';
+import { groupBy } from '../../model/collections.ts';
+import type { GuardReport, LocalAddresses, PortReport, ServiceReport } from '../../model/report.ts';
 import { abbreviate } from '../../model/text.ts';
-import { policiesText } from '../reasons/network-policy.ts';
+import { PENDING_TEXTS, policiesText, TOO_MANY_RANGES } from '../reasons/network-policy.ts';
 import type { SourceCheck } from './source-check.ts';
 
 // The second half of `explain --from`: which backends the NetworkPolicies let a client reach.
@@ -45,22 +46,63 @@ function policiesOf(attempts: Attempt[]): string[] {
   return distinct(attempts, ({ guard }) => (guard?.pending ? [] : (guard?.policies ?? [])));
 }
 
-/** Completes "it is denied". */
-function causeOf(denied: Attempt[]): string {
-  const policies = policiesOf(denied);
-  if (policies.length > 0) return `by ${policiesText(policies)}`;
-  return "until svclb knows the pod's labels, since a NetworkPolicy might select it";
+function backendsOf(attempts: Attempt[]): string {
+  return abbreviate(distinct(attempts, ({ backend }) => backend));
 }
 
-function nextFor(denied: Attempt[], ip: string): string | undefined {
-  const [policy] = policiesOf(denied);
-  return policy && `add an ingress rule with the ipBlock ${hostRange(ip)} to ${policy}`;
+/** `cause` completes "it is denied". */
+function explainDenial(
+  denied: Attempt[],
+  ip: string,
+  { pods }: LocalAddresses,
+): { cause: string; next?: string } {
+  const policies = policiesOf(denied);
+  const [policy] = policies;
+  if (policy === undefined) {
+    const pending = denied[0]?.guard?.pending;
+    const next = "if that lasts, correct the endpoint in the Service's EndpointSlice";
+    return { cause: pending ? PENDING_TEXTS[pending] : '', ...(pending === 'pod' && { next }) };
+  }
+  const by = `by ${policiesText(policies)}`;
+  const tooLong = policiesOf(denied.filter(({ guard }) => guard?.tooManyRanges));
+  if (tooLong.length > 0) {
+    const next = `list fewer blocks or fewer exceptions in ${abbreviate(tooLong)}`;
+    return { cause: `${by}, since ${TOO_MANY_RANGES}`, next };
+  }
+  const unreadable = abbreviate(distinct(denied, ({ guard }) => guard?.unreadable ?? []));
+  if (unreadable !== '') {
+    const next = `correct ${unreadable}; svclb status says what is wrong`;
+    return { cause: `${by}, and svclb cannot read ${unreadable}`, next };
+  }
+  const peer = pods[ip] ? `that selects the pod ${pods[ip]}` : `with the ipBlock ${hostRange(ip)}`;
+  return { cause: by, next: `add an ingress rule ${peer} to ${policy}` };
+}
+
+function isThisHost(address: string, { host }: LocalAddresses): boolean {
+  return inRanges(parseCidrs(host), address);
+}
+
+function whyUnjudged({ backend }: Attempt, local: LocalAddresses): string {
+  const address = backend.replace(/^\[|\]?:\d+$/g, '');
+  if (local.pods[address]) return "svclb does not read the policies of that pod's namespace";
+  return isThisHost(address, local)
+    ? "svclb judges nothing on the host's own network, such as a hostNetwork pod or a NodePort"
+    : 'svclb judges only the pods of this node';
+}
+
+function passageText(passed: Attempt[], ip: string, local: LocalAddresses): string | false {
+  if (isThisHost(ip, local) && passed.some(({ guard }) => guard?.allowedClients)) {
+    return 'This host is always admitted to its own pods, whatever their NetworkPolicies say.';
+  }
+  const policies = policiesOf(passed);
+  return policies.length > 0 && `It passes ${policiesText(policies)}.`;
 }
 
 /** Narrows the verdict on a client that the source ranges admit. */
 export function checkPolicies(
   { ports }: ServiceReport,
   ip: string,
+  local: LocalAddresses,
   byRanges: SourceCheck,
 ): SourceCheck {
   const attempts = ports.flatMap((port) => attemptsOn(port, ip));
@@ -73,24 +115,24 @@ export function checkPolicies(
     denied.length > 0 && (hasOtherWay || byRanges.carriedBy === 'kube-proxy')
       ? " Where kube-proxy carries the traffic, that is up to the cluster's policy controller."
       : '';
-  const next = nextFor(denied, ip) ?? byRanges.next;
+  const causeOf = (some: Attempt[]): string => explainDenial(some, ip, local).cause;
+  const next = explainDenial(denied, ip, local).next ?? byRanges.next;
   if (denied.length > 0 && passed.length === 0) {
     const message = `${ip} is denied ${causeOf(denied)}. svclb resets its connections and drops its datagrams.${otherWay}`;
     return { admitted: false, deniedPorts, message, next };
   }
 
-  const backendsOf = (some: Attempt[]): string => abbreviate(distinct(some, (it) => it.backend));
   const onPorts = denied.filter(({ port }) => deniedPorts.includes(port));
   const atPods = denied.filter(({ port }) => !deniedPorts.includes(port));
   const unjudged = passed.filter(({ guard }) => guard === undefined);
-  const admitting = isLoopback(ip) ? [] : policiesOf(passed);
   const sentences = [
     byRanges.message,
-    admitting.length > 0 && `It passes ${policiesText(admitting)}.`,
+    passageText(passed, ip, local),
     onPorts.length > 0 && `But on ${abbreviate(deniedPorts)} it is denied ${causeOf(onPorts)}.`,
     atPods.length > 0 && `It is kept from ${backendsOf(atPods)} ${causeOf(atPods)}.`,
-    unjudged.length > 0 &&
-      `NetworkPolicy is not judged for ${backendsOf(unjudged)}: svclb judges only the pods of this node.`,
+    ...[...groupBy(unjudged, (attempt) => whyUnjudged(attempt, local))].map(
+      ([why, some]) => `NetworkPolicy is not judged for ${backendsOf(some)}: ${why}.`,
+    ),
   ];
   return {
     ...byRanges,

@@ -217,6 +217,7 @@ export function makeReport(
   return {
     ...emptyReport(options, source),
     ready: !source.stale,
+    localAddresses: plan.localAddresses,
     addresses: plan.addresses,
     services: plan.services.map((service) =>
       cached(cache, service, () => {

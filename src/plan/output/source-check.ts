@@ -2,7 +2,7 @@ import { familyOf, isLoopback } from '../../model/address.ts';
 import { type Cidr, hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
 import { isExemptClient } from '../../model/client-address.ts';
 import { SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
-import type { Bypass, ListenerReport, ServiceReport } from '../../model/report.ts';
+import type { Bypass, ListenerReport, LocalAddresses, ServiceReport } from '../../model/report.ts';
 import { isLoopbackOnly, isOnLoopback, servesSome } from '../../model/states.ts';
 import { abbreviate } from '../../model/text.ts';
 import { bypassFix, bypassText } from '../reasons/advisory.ts';
@@ -147,7 +147,11 @@ function portsLeftToPod({ ports }: ServiceReport, ip: string): ServiceFacts['lef
 }
 
 /** What a client gets from the host that made the report. */
-export function checkSource(service: ServiceReport, ip: string): SourceCheck {
+export function checkSource(
+  service: ServiceReport,
+  ip: string,
+  local: LocalAddresses = { host: [], pods: {} },
+): SourceCheck {
   const { ports } = service;
   const isServed = ports.some(
     (port) => servesSome(port.state) && (isLoopback(ip) || !isLoopbackOnly(port)),
@@ -163,5 +167,5 @@ export function checkSource(service: ServiceReport, ip: string): SourceCheck {
   const carriedBy = isServed ? service.carriedBy : unlessServed;
   const facts = { ...service, carriedBy, leftToPod: portsLeftToPod(service, ip) };
   const byRanges = checkSourceRanges(facts, ip);
-  return byRanges.admitted ? checkPolicies(service, ip, byRanges) : byRanges;
+  return byRanges.admitted ? checkPolicies(service, ip, local, byRanges) : byRanges;
 }

@@ -1,5 +1,6 @@
 import { familyOf, isLoopback } from '../../model/address.ts';
 import { type Cidr, hostRange, inRanges, parseCidrs } from '../../model/cidr.ts';
+import { sameItems } from '../../model/collections.ts';
 import type { LocalPod } from '../../model/network-policy.ts';
 import { nodeAddressesOf, type PlanContext, sortAddresses } from '../plan-context.ts';
 
@@ -14,16 +15,21 @@ export function ownRanges({ host }: PlanContext): string[] {
   return [...sortAddresses(addresses).map(hostRange), '127.0.0.0/8', '::1/128'];
 }
 
-/** This host and the pod network. It decides only whether to warn, and never who is admitted. */
-export function insideRanges(pods: LocalPod[], context: PlanContext): Cidr[] {
+/**
+ * This host and the pod network. It decides only whether to warn, and never who is admitted.
+ * Returns `last` if that is still right.
+ */
+export function insideRanges(pods: LocalPod[], context: PlanContext, last: Cidr[] = []): Cidr[] {
   const nodeAddresses = context.node ? nodeAddressesOf(context.node) : [];
   const around = pods
     .flatMap(({ addresses }) => addresses)
     .map((address) => `${address}/${POD_NETWORK_PREFIX[familyOf(address)]}`);
   const networks = new Map(parseCidrs(around).map((network) => [network.text, network]));
-  return [
+  const ranges = [
     ...parseCidrs(ownRanges(context)),
     // Where pods and nodes share a network, outside clients may be on it too.
     ...[...networks.values()].filter((range) => !nodeAddresses.some((it) => inRanges([range], it))),
   ];
+  const textsOf = (all: Cidr[]): string[] => all.map(({ text }) => text);
+  return sameItems(textsOf(ranges), textsOf(last)) ? last : ranges;
 }

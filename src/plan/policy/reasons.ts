@@ -1,4 +1,5 @@
 import type { Guard } from '../../model/report.ts';
+import { compareText } from '../../model/text.ts';
 import type { PolicyReason } from '../reasons/network-policy.ts';
 import type { PortPlan, ServicePlan } from '../types.ts';
 
@@ -6,15 +7,28 @@ function guardsOf(ports: PortPlan[]): Guard[] {
   return ports.flatMap(({ guards = [] }) => guards.map(({ guard }) => guard));
 }
 
+function distinct<T extends string>(
+  guards: Guard[],
+  valuesOf: (guard: Guard) => T | T[] | undefined,
+): T[] {
+  return [...new Set(guards.flatMap((guard) => valuesOf(guard) ?? []))].toSorted(compareText);
+}
+
 function policiesOf(guards: Guard[]): string[] {
-  return [...new Set(guards.flatMap(({ policies }) => policies))].toSorted();
+  return distinct(guards, ({ policies }) => policies);
 }
 
 /** What the user should know about the policies that guard the Service's pods on this node. */
 export function policyReasons({ publication }: ServicePlan, ports: PortPlan[]): PolicyReason[] {
   const limiting = guardsOf(ports).filter(({ allowedClients }) => allowedClients !== null);
-  if (limiting.length === 0) return [];
-  const reasons: PolicyReason[] = [{ kind: 'guarded', policies: policiesOf(limiting) }];
+  const reasons: PolicyReason[] = [];
+  const policies = policiesOf(limiting.filter(({ pending }) => !pending));
+  if (policies.length > 0) reasons.push({ kind: 'guarded', policies });
+  for (const cause of distinct(limiting, ({ pending }) => pending)) {
+    reasons.push({ kind: 'guard-pending', cause });
+  }
+  const tooLong = policiesOf(limiting.filter(({ tooManyRanges }) => tooManyRanges));
+  if (tooLong.length > 0) reasons.push({ kind: 'too-many-ranges', policies: tooLong });
   const closed = ports.filter(
     ({ guards = [] }) => guards.length > 0 && guards.every(({ guard }) => guard.clusterOnly),
   );
@@ -23,6 +37,7 @@ export function policyReasons({ publication }: ServicePlan, ports: PortPlan[]): 
       kind: 'no-outside-client',
       ports: closed.map(({ port, protocol }) => `${port}/${protocol}`),
       policies: policiesOf(guardsOf(closed)),
+      unreadable: distinct(guardsOf(closed), ({ unreadable }) => unreadable),
     });
   }
   return reasons;

@@ -1,12 +1,13 @@
-import { type Cidr, covers, hostRange, parseCidrs, subtractRanges } from '../../model/cidr.ts';
+import { type Cidr, parseCidrs, subtractRanges } from '../../model/cidr.ts';
 import { cached } from '../../model/collections.ts';
 import { matchesLabels, type Requirement } from '../../model/label-selector.ts';
-import type {
-  IngressRule,
-  IpBlock,
-  Labels,
-  LocalPod,
-  PodPeer,
+import {
+  type IngressRule,
+  type IpBlock,
+  type Labels,
+  type LocalPod,
+  MAX_BACKEND_RANGES,
+  type PodPeer,
 } from '../../model/network-policy.ts';
 
 // What one ingress rule of a NetworkPolicy means.
@@ -40,8 +41,20 @@ const rangesByBlock = new WeakMap<IpBlock, Cidr[]>();
 
 function rangesOfBlock(block: IpBlock): Cidr[] {
   return cached(rangesByBlock, block, () =>
-    parseCidrs([block.cidr]).flatMap((range) => subtractRanges(range, parseCidrs(block.except))),
+    parseCidrs([block.cidr]).flatMap((range) =>
+      subtractRanges(range, parseCidrs(block.except), MAX_BACKEND_RANGES),
+    ),
   );
+}
+
+/** What the rules' `ipBlock`s list, each range once. Undefined if that is too much for a backend. */
+export function rangesOfRules(rules: IngressRule[]): Cidr[] | undefined {
+  const ranges = new Map<string, Cidr>();
+  for (const peer of rules.flatMap(({ from }) => from)) {
+    if ('cidr' in peer) for (const range of rangesOfBlock(peer)) ranges.set(range.text, range);
+    if (ranges.size > MAX_BACKEND_RANGES) return undefined;
+  }
+  return [...ranges.values()];
 }
 
 /** An address that a selector can match, with the labels of its pod's namespace if they are known. */
@@ -51,28 +64,15 @@ export interface Client {
   namespaceLabels: Labels | undefined;
 }
 
-function matchesPeer(peer: PodPeer, namespace: string, { pod, namespaceLabels }: Client): boolean {
+/** `namespace` is the policy's. */
+export function matchesPeer(
+  peer: PodPeer,
+  namespace: string,
+  { pod, namespaceLabels }: Client,
+): boolean {
   const isInNamespace =
     peer.namespaces === undefined
       ? pod.namespace === namespace
       : namespaceLabels !== undefined && selects(peer.namespaces, namespaceLabels);
   return isInNamespace && selects(peer.pods, pod.labels);
-}
-
-/** The CIDRs that the rule's `from` lists, for a policy of this namespace. */
-export function rangesOfRule(rule: IngressRule, namespace: string, clients: Client[]): string[] {
-  return rule.from.flatMap((peer) =>
-    'cidr' in peer
-      ? rangesOfBlock(peer).map(({ text }) => text)
-      : clients
-          .filter((client) => matchesPeer(peer, namespace, client))
-          .map(({ address }) => hostRange(address)),
-  );
-}
-
-/** Whether an `ipBlock` of these rules reaches beyond `inside`. A selector matches only pods. */
-export function listsOutsiders(rules: IngressRule[], inside: Cidr[]): boolean {
-  return rules
-    .flatMap(({ from }) => from.flatMap((peer) => ('cidr' in peer ? rangesOfBlock(peer) : [])))
-    .some((range) => !inside.some((outer) => covers(outer, range)));
 }

@@ -2,11 +2,11 @@ import { type SocketAddress, socketKey } from '../../model/address.ts';
 import { cached, sameItems } from '../../model/collections.ts';
 import { enforcesPolicies } from '../../model/options.ts';
 import type { SharedBackend } from '../../model/relay.ts';
-import type { Guard } from '../../model/report.ts';
-import type { ObjectName, Slice, Snapshot } from '../../model/snapshot.ts';
+import type { Guard, LocalAddresses } from '../../model/report.ts';
+import { isHandMade, type Service, type Slice, type Snapshot } from '../../model/snapshot.ts';
 import type { PlanContext } from '../plan-context.ts';
 import type { PoolPlan, PortPlan, ServicePlan } from '../types.ts';
-import { Evaluator } from './evaluator.ts';
+import { Evaluator, type Listing } from './evaluator.ts';
 import { policyReasons } from './reasons.ts';
 
 // The planner's second stage: gives each backend that is a pod of this node the address ranges that
@@ -19,30 +19,33 @@ interface Verdict {
   guard: Guard;
 }
 
-/** The pods that the endpoints on this node name, by address. */
-function namedPods(slices: Slice[], { nodeName }: PlanContext): Map<string, ObjectName> {
-  const pods = new Map<string, ObjectName>();
-  for (const { namespace, endpoints } of slices) {
-    for (const endpoint of endpoints) {
-      const { address, pod: name } = endpoint;
-      if (name !== undefined && endpoint.nodeName === nodeName)
-        pods.set(address, { namespace, name });
+/** By address. What the controller says of a pod on this node overrides a hand-made slice. */
+function listingsOf(service: Service, slices: Slice[], context: PlanContext): Map<string, Listing> {
+  const listings = new Map<string, Listing>();
+  for (const slice of slices) {
+    const byHand = isHandMade(slice, service);
+    for (const { address, nodeName, pod: name, podNamespace } of slice.endpoints) {
+      const isNamed = name !== undefined && nodeName === context.nodeName;
+      const pod = isNamed ? { namespace: podNamespace ?? slice.namespace, name } : undefined;
+      if (byHand ? listings.get(address)?.pod === undefined : isNamed) {
+        listings.set(address, { pod, isHandMade: byHand });
+      }
     }
   }
-  return pods;
+  return listings;
 }
 
 /** One list for each port of the draft. */
 function verdictsOf(
   draft: ServicePlan,
-  pods: Map<string, ObjectName>,
+  listings: Map<string, Listing>,
   evaluator: Evaluator,
 ): Verdict[][] {
   // Ports share their lists of backends, so each list is searched once.
   const local = new Map<SharedBackend[], SharedBackend[]>();
   const localOf = (backends: SharedBackend[]): SharedBackend[] =>
     cached(local, backends, () =>
-      backends.filter(({ address }) => pods.has(address) || evaluator.mayGuard(address)),
+      backends.filter(({ address }) => evaluator.mayGuard(address, listings.get(address))),
     );
   return draft.ports.map(({ pools, protocol }) => {
     const verdicts: Verdict[] = [];
@@ -50,7 +53,7 @@ function verdictsOf(
       for (const backends of [pool.backends, pool.drainingBackends]) {
         for (const { address, portIndex } of localOf(backends)) {
           const backend = { address, port: pool.targetPorts[portIndex] ?? 0 };
-          const guard = evaluator.guardOf({ ...backend, protocol, pod: pods.get(address) });
+          const guard = evaluator.guardOf({ ...backend, protocol, ...listings.get(address) });
           if (guard)
             verdicts.push({ pool, backend, guard, isDraining: backends !== pool.backends });
         }
@@ -110,22 +113,27 @@ export class PolicyStage {
   #evaluator: Evaluator | undefined;
   #generation = 0;
 
+  /** As of the last `prepare`. Undefined where NetworkPolicy is not enforced. */
+  get localAddresses(): LocalAddresses | undefined {
+    return this.#evaluator?.localAddresses;
+  }
+
   /** Returns the function that applies the snapshot's policies to a draft. */
   prepare(
     { networkPolicy, origin }: Snapshot,
     context: PlanContext,
-  ): (draft: ServicePlan, slices: Slice[]) => ServicePlan {
+  ): (draft: ServicePlan, service: Service, slices: Slice[]) => ServicePlan {
     if (origin !== 'cluster' || !enforcesPolicies(context.options)) return (draft) => draft;
     if (this.#evaluator === undefined || this.#evaluator.objects !== networkPolicy) {
       this.#evaluator = new Evaluator(networkPolicy, context, this.#evaluator);
       this.#generation++;
     }
     const [evaluator, generation] = [this.#evaluator, this.#generation];
-    return (draft, slices) => {
+    return (draft, service, slices) => {
       if (draft.ports.length === 0) return draft;
       const last = this.#guarded.get(draft);
       if (last?.generation === generation) return last.plan;
-      const verdicts = verdictsOf(draft, namedPods(slices, context), evaluator);
+      const verdicts = verdictsOf(draft, listingsOf(service, slices, context), evaluator);
       let plan = last?.plan;
       if (!plan || !last?.verdicts.every((own, at) => sameVerdicts(own, verdicts[at] ?? []))) {
         const ports = draft.ports.map((port, at) => guardPort(port, verdicts[at] ?? []));

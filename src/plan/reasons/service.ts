@@ -196,6 +196,8 @@ export function describeService(reason: ServiceReason, subject: ServiceRef): Fin
     case 'nobody-admitted':
       return describeUnserved(reason, subject);
     case 'guarded':
+    case 'guard-pending':
+    case 'too-many-ranges':
     case 'no-outside-client':
       return describePolicy(reason, subject);
     case 'external-ip':

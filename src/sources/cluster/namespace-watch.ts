@@ -12,17 +12,17 @@ import { readService } from '../objects/service.ts';
 import { readSlice } from '../objects/slice.ts';
 import type { ClusterDeps } from './nodes.ts';
 
-interface Settings extends ClusterDeps {
+interface Settings extends Omit<ClusterDeps, 'onChange'> {
   choice: Choice;
   /** Undefined for all namespaces. */
   namespace: string | undefined;
   /** What to try first if the account may not read it. */
   ifForbidden: string | undefined;
-  /** Called in place of `onChange` when the Services have changed. */
   onServices: () => void;
+  onSlices: () => void;
 }
 
-function warningsOf(kind: string, problems: ReadonlyMap<string, string>): SourceWarning[] {
+export function warningsOf(kind: string, problems: ReadonlyMap<string, string>): SourceWarning[] {
   return [...problems].map(([key, problem]) => ({
     message: printable(`${kind} ${key} is left out: ${problem}`),
   }));
@@ -35,7 +35,7 @@ export class NamespaceWatch {
   readonly slices: Watch<Slice>;
   #wasForbidden = false;
 
-  constructor({ client, log, choice, namespace, ifForbidden, onChange, onServices }: Settings) {
+  constructor({ client, log, choice, namespace, ifForbidden, onServices, onSlices }: Settings) {
     this.namespace = namespace;
     const onFailure = (error: unknown): void => {
       if (this.synced || this.#wasForbidden || !hasStatus(error, 403)) return;
@@ -57,7 +57,7 @@ export class NamespaceWatch {
       path: collectionPath('/apis/discovery.k8s.io/v1', 'endpointslices', namespace),
       labelSelector: names && `${SERVICE_NAME_LABEL} in (${names.join()})`,
       read: (object) => readSlice(new Field(object)),
-      onChange,
+      onChange: onSlices,
     });
   }
 

@@ -4,6 +4,7 @@ import { explainFailure } from '../../kube/errors.ts';
 import { collectionPath } from '../../kube/list.ts';
 import { SyncHealth, worstHealth } from '../../kube/sync-health.ts';
 import { Watch } from '../../kube/watch.ts';
+import { sameItems } from '../../model/collections.ts';
 import type {
   LocalPod,
   Namespace,
@@ -13,6 +14,7 @@ import type {
 import {
   nameOf,
   type Service,
+  type Slice,
   type SourceHealth,
   type SourceWarning,
 } from '../../model/snapshot.ts';
@@ -20,6 +22,7 @@ import { printable } from '../../model/text.ts';
 import { Field } from '../objects/field.ts';
 import { readNetworkPolicy } from '../objects/network-policy.ts';
 import { readNamespace, readPod } from '../objects/pod.ts';
+import { warningsOf } from './namespace-watch.ts';
 import { type ClusterDeps, fieldEquals } from './nodes.ts';
 
 const POLICY_GROUP = 'networking.k8s.io';
@@ -38,7 +41,7 @@ function ruleFor(path: string): string {
  * this node's pods and of the namespaces.
  */
 export class PolicyWatch {
-  /** Undefined until the first sync. The same object until something in it changes. */
+  /** Undefined until the policies are listed. The same object until something in it changes. */
   objects: PolicyObjects | undefined;
   readonly #deps: ClusterDeps;
   readonly #nodeName: string;
@@ -48,6 +51,9 @@ export class PolicyWatch {
   readonly #policies: Watch<NetworkPolicy>;
   #labels: { pods: Watch<LocalPod>; namespaces: Watch<Namespace> } | undefined;
   #served: Service[] = [];
+  #slices: Slice[] = [];
+  /** The namespaces whose first policy began the list of pods. Their policies wait for that list. */
+  #waiting: string[] = [];
 
   constructor(deps: ClusterDeps, nodeName: string, namespace: string | undefined) {
     this.#deps = deps;
@@ -63,30 +69,39 @@ export class PolicyWatch {
     return this.#watches().every(({ synced }) => synced);
   }
 
-  /** The Services that svclb serves from now on. */
-  want(served: Service[]): void {
+  /** The Services that svclb serves from now on, and the slices of all Services. */
+  want(served: Service[], slices: Slice[]): void {
     this.#served = served;
-    this.#update();
+    this.#slices = slices;
+    this.#update('services');
   }
 
   health(): SourceHealth {
-    const watches = this.#watches();
+    const { secondsSinceSync } = this.#policies.health();
     // A list of pods that has only just begun does not make the rest out of date.
-    const current = watches.filter((watch) => watch.synced || watch === this.#policies);
-    const healths = [this.#access.report(), ...watches.map((watch) => watch.health())];
-    return {
-      ...worstHealth(current.map((watch) => watch.health())),
-      error: worstHealth(healths).error,
-    };
+    const parts = [this.#access.report(), ...this.#watches().map((watch) => watch.health())];
+    return worstHealth(
+      parts.map((part) => ({
+        ...part,
+        secondsSinceSync: part.secondsSinceSync ?? secondsSinceSync,
+      })),
+    );
   }
 
   warnings(): SourceWarning[] {
-    return this.#policies
+    const unreadable = this.#policies
       .values()
       .filter(({ problem }) => problem !== undefined)
       .map((policy) => ({
         message: printable(`NetworkPolicy ${nameOf(policy)} admits nobody: ${policy.problem}`),
       }));
+    const labels = this.#labels;
+    return [
+      ...unreadable,
+      ...warningsOf('NetworkPolicy', this.#policies.problems),
+      ...(labels ? warningsOf('Pod', labels.pods.problems) : []),
+      ...(labels ? warningsOf('Namespace', labels.namespaces.problems) : []),
+    ];
   }
 
   stop(): void {
@@ -110,7 +125,7 @@ export class PolicyWatch {
       log,
       read: (object) => read(new Field(object)),
       onChange: () => {
-        this.#update();
+        this.#update('watch');
         onChange();
       },
     });
@@ -145,35 +160,56 @@ export class PolicyWatch {
     this.#policies.start();
   }
 
-  /** A Service with no selector has hand-made endpoints, which may be pods of any namespace. */
-  #needsLabels(): boolean {
-    const guarded = new Set(this.#policies.values().map(({ namespace }) => namespace));
-    return (
-      guarded.size > 0 &&
-      this.#served.some(({ namespace, selector }) => guarded.has(namespace) || !selector)
+  #hasHandMadeEndpoints(): boolean {
+    const handMade = new Set(
+      this.#slices
+        .filter(({ fromSelector }) => !fromSelector)
+        .map(({ namespace, serviceName: name }) => nameOf({ namespace, name })),
     );
+    return this.#served.some((service) => !service.selector || handMade.has(nameOf(service)));
   }
 
-  #update(): void {
-    if (this.#stopped.signal.aborted) return;
-    if (this.#needsLabels()) {
-      this.#labels ??= {
-        pods: this.#watch(PODS, readPod, fieldEquals('spec.nodeName', this.#nodeName)).start(),
-        namespaces: this.#watch(NAMESPACES, readNamespace).start(),
-      };
-    } else {
+  /** Those with a policy and a served Service. A hand-made endpoint may be a pod of any namespace. */
+  #concernedNamespaces(): string[] {
+    const guarded = [...new Set(this.#policies.values().map(({ namespace }) => namespace))];
+    if (guarded.length === 0 || this.#hasHandMadeEndpoints()) return guarded;
+    const served = new Set(this.#served.map(({ namespace }) => namespace));
+    return guarded.filter((namespace) => served.has(namespace));
+  }
+
+  #update(changed: 'services' | 'watch'): void {
+    if (this.#stopped.signal.aborted || !this.#policies.synced) return;
+    const concerned = this.#concernedNamespaces();
+    if (concerned.length === 0) {
       this.#labels?.pods.stop();
       this.#labels?.namespaces.stop();
       this.#labels = undefined;
+    } else if (this.#labels === undefined) {
+      // Without the pods' labels, a new policy would refuse clients that are being served. An old
+      // one does not wait, since the new Service or slice would lead past it meanwhile.
+      this.#waiting = changed === 'watch' && this.objects !== undefined ? concerned : [];
+      this.#labels = {
+        pods: this.#watch(PODS, readPod, fieldEquals('spec.nodeName', this.#nodeName)).start(),
+        namespaces: this.#watch(NAMESPACES, readNamespace).start(),
+      };
     }
-    // The policy that started the list of pods waits for it. Without their labels it would refuse
-    // the clients of every pod in its namespace.
-    if (!this.synced) return;
+    const [last, next] = [this.objects, this.#current()];
+    const isSame =
+      last !== undefined &&
+      sameItems(next.policies, last.policies) &&
+      next.pods === last.pods &&
+      next.namespaces === last.namespaces &&
+      next.podsUnlisted === last.podsUnlisted;
+    if (!isSame) this.objects = next;
+  }
+
+  #current(): PolicyObjects {
     const policies = this.#policies.values();
+    if (!this.synced) {
+      const applying = policies.filter(({ namespace }) => !this.#waiting.includes(namespace));
+      return { policies: applying, pods: NONE, namespaces: NONE, podsUnlisted: true };
+    }
     const pods = this.#labels?.pods.values() ?? NONE;
-    const namespaces = this.#labels?.namespaces.values() ?? NONE;
-    const last = this.objects;
-    if (policies === last?.policies && pods === last.pods && namespaces === last.namespaces) return;
-    this.objects = { policies, pods, namespaces };
+    return { policies, pods, namespaces: this.#labels?.namespaces.values() ?? NONE };
   }
 }

@@ -6,6 +6,7 @@ import { enforcesPolicies, isChoosing, type Options } from '../../model/options.
 import { isOurLoadBalancer, ourExternalIps } from '../../model/ownership.ts';
 import type {
   Service,
+  Slice,
   Snapshot,
   Source,
   SourceHealth,
@@ -53,6 +54,7 @@ export class ClusterSource implements Source {
   readonly #renames = new PortRenames(() => this.#changed());
   #nodes: NodeView | undefined;
   #policies: PolicyWatch | undefined;
+  #served: Service[] = [];
   #externalIps: string[] = [];
   #onChange = (): void => {};
   #synced = false;
@@ -73,6 +75,7 @@ export class ClusterSource implements Source {
           namespace,
           ifForbidden: narrowingAdvice(options, namespace, client.namespace),
           onServices: () => this.#servicesChanged(),
+          onSlices: () => this.#slicesChanged(),
         }),
     );
   }
@@ -121,6 +124,10 @@ export class ClusterSource implements Source {
     return this.#readableWatches().flatMap(({ services }) => services.values());
   }
 
+  #slices(): Slice[] {
+    return this.#readableWatches().flatMap(({ slices }) => slices.values());
+  }
+
   /** A name counts as missing only once its namespace has been listed. */
   #unmatched(services: Service[]): UnmatchedName[] | undefined {
     const read = this.#readableWatches().filter((watch) => watch.services.synced);
@@ -138,16 +145,19 @@ export class ClusterSource implements Source {
       ourExternalIps(service, 'cluster', loadBalancerClass),
     );
     this.#nodes?.want(this.#externalIps);
-    this.#policies?.want(
-      services.filter(
-        (service) =>
-          isOurLoadBalancer(service, loadBalancerClass) ||
-          ourExternalIps(service, 'cluster', loadBalancerClass).length > 0,
-      ),
+    this.#served = services.filter(
+      (service) =>
+        isOurLoadBalancer(service, loadBalancerClass) ||
+        ourExternalIps(service, 'cluster', loadBalancerClass).length > 0,
     );
     if (this.#choice.namespaces !== undefined) {
       this.#nameSearch.want(this.#unmatched(services)?.map(({ name }) => name) ?? []);
     }
+    this.#slicesChanged();
+  }
+
+  #slicesChanged(): void {
+    this.#policies?.want(this.#served, this.#slices());
     this.#changed();
   }
 
@@ -168,12 +178,11 @@ export class ClusterSource implements Source {
   #build(): Snapshot | undefined {
     const facts = this.#nodes?.facts();
     const services = this.#services();
-    const slices = this.#readableWatches().flatMap((watch) => watch.slices.values());
     return (
       facts && {
         origin: 'cluster',
         services,
-        slices: this.#renames.align(services, slices),
+        slices: this.#renames.align(services, this.#slices()),
         ...facts,
         networkPolicy: this.#policies?.objects,
         unmatched: this.#unmatched(services),

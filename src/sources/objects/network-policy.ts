@@ -11,7 +11,7 @@ import { DEFAULT_NAMESPACE, readName, readProtocol } from './common.ts';
 import { type Field, FieldError } from './field.ts';
 
 const OPERATORS = { In: 'in', NotIn: 'notin', Exists: 'exists', DoesNotExist: 'absent' } as const;
-/** Bounds the ranges that one policy's `except` lists can become, and so the planner's work. */
+/** Bounds the work of cutting one policy's `except` lists out of its blocks. */
 const MAX_RANGES = 100_000;
 
 function readExpression(expression: Field): Requirement {

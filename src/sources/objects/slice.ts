@@ -28,11 +28,17 @@ function readHints(hints: Field): string[] | undefined {
 }
 
 /** The fields that an endpoint of a slice and an address of an Endpoints object have in common. */
-function readEndpoint(entry: Field, address: Field, readyByDefault: boolean): Endpoint {
+function readEndpoint(
+  entry: Field,
+  address: Field,
+  namespace: string,
+  readyByDefault: boolean,
+): Endpoint {
   const conditions = entry.get('conditions');
   const ready = conditions.get('ready').boolean() ?? readyByDefault;
   const terminating = conditions.get('terminating').boolean() ?? false;
   const target = entry.get('targetRef');
+  const targetNamespace = target.get('namespace').word();
   const hints = entry.get('hints');
   return {
     address: address.ip() ?? address.missing(),
@@ -42,15 +48,16 @@ function readEndpoint(entry: Field, address: Field, readyByDefault: boolean): En
     terminating,
     nodeName: entry.get('nodeName').word(),
     pod: target.get('kind').word() === 'Pod' ? target.get('name').word() : undefined,
+    podNamespace: targetNamespace === namespace ? undefined : targetNamespace,
     hintNodes: readHints(hints.get('forNodes')),
     hintZones: readHints(hints.get('forZones')),
   };
 }
 
-function readSliceEndpoint(entry: Field, family: Family | undefined): Endpoint {
+function readSliceEndpoint(entry: Field, namespace: string, family: Family | undefined): Endpoint {
   const addresses = entry.get('addresses');
   const first = addresses.items()[0] ?? addresses.missing();
-  const endpoint = readEndpoint(entry, first, true);
+  const endpoint = readEndpoint(entry, first, namespace, true);
   if (family !== undefined && familyOf(endpoint.address) !== family) {
     first.fail(`${endpoint.address} does not fit the slice's addressType, ${family}`);
   }
@@ -71,7 +78,7 @@ export function readSlice(object: Field, defaultNamespace = DEFAULT_NAMESPACE): 
     proxyName: readLabel(object, PROXY_NAME_LABEL),
     fromSelector: readLabel(object, MANAGED_BY_LABEL) === SLICE_CONTROLLER || undefined,
     ports: readPorts(object.get('ports')),
-    endpoints: endpoints.map((entry) => readSliceEndpoint(entry, addressType)),
+    endpoints: endpoints.map((entry) => readSliceEndpoint(entry, namespace, addressType)),
   };
 }
 
@@ -86,7 +93,7 @@ export function mirrorEndpoints(object: Field, defaultNamespace = DEFAULT_NAMESP
       subset
         .get(list)
         .items()
-        .map((entry) => readEndpoint(entry, entry.get('ip'), ready));
+        .map((entry) => readEndpoint(entry, entry.get('ip'), namespace, ready));
     const all = [...read('addresses', true), ...read('notReadyAddresses', false)];
     const ports = readPorts(subset.get('ports'));
     return FAMILIES.map((family) => ({

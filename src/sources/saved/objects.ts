@@ -68,6 +68,7 @@ function readEndpoint(endpoint: Field): Endpoint {
     terminating: boolean(endpoint.get('terminating')),
     nodeName: endpoint.get('nodeName').word(),
     pod: endpoint.get('pod').word(),
+    podNamespace: endpoint.get('podNamespace').word(),
     hintNodes: optionalList(endpoint.get('hintNodes'), text),
     hintZones: optionalList(endpoint.get('hintZones'), text),
   };

@@ -38,6 +38,7 @@ function readPolicy(policy: Field): NetworkPolicy {
       from: list(rule.get('from'), readPeer),
       ports: list(rule.get('ports'), readPolicyPort),
     })),
+    problem: policy.get('problem').text(),
   };
 }
 
@@ -61,5 +62,6 @@ export function readPolicyObjects(objects: Field): PolicyObjects | undefined {
       name: dnsLabel(namespace.get('name')),
       labels: record(namespace.get('labels'), text),
     })),
+    podsUnlisted: objects.get('podsUnlisted').boolean(),
   };
 }
