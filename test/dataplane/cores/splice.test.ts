@@ -1,4 +1,4 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import { describe, expect, test, vi } from 'vitest';
@@ -10,6 +10,7 @@ import {
   freePort,
   freePorts,
   openTcp,
+  inTurn,
   onCleanup,
   sleep,
   startBackend,
@@ -27,6 +28,7 @@ import {
 } from '../harness.ts';
 
 const [core] = SPLICE_CORES;
+const HAS_SS = spawnSync('ss', ['--version']).status === 0;
 
 async function spyOnLibc(name: 'splice' | 'epoll_wait' | 'recvmmsg') {
   const { libc } = await import('../../../src/dataplane/cores/splice/libc.ts');
@@ -88,22 +90,34 @@ describe.runIf(core)('the splice core', () => {
     await expect.poll(totals).toEqual([1501, 1]);
   });
 
-  test.each([
+  describe.runIf(HAS_SS).each([
     ['client', 'server'],
     ['server', 'client'],
-  ])("lets the kernel hold little of a %s's bulk, even after a fast start", async (from, to) => {
-    const { pair, port, backend } = await startPairs({ core });
-    const ends = await pair();
-    ends[to].resume();
-    await new Promise((written) => ends[from].write(Buffer.alloc(128 * MIB), written));
-    ends[to].pause();
-    await writeUntilStalled(ends[from]);
-    const sockets = await exec(['ss', '-tmn', `sport = :${port} or dport = :${backend.port}`]);
-    const queues = [...sockets.matchAll(/skmem:\(r(\d+),.*?,w(\d+),/g)].flatMap((match) =>
-      match.slice(1),
-    );
-    expect(queues).toHaveLength(4);
-    expect(queues.reduce((sum, bytes) => sum + Number(bytes), 0)).toBeLessThan(2.4 * MIB);
+  ])('lets the kernel hold little of what the %s sends', (from, to) => {
+    /** The MiB in the relay's queues once each of `count` readers has stopped after `bytes`. */
+    async function heldAfter(count: number, bytes: number) {
+      const { pair, port, backend } = await startPairs({ core });
+      for (const ends of await inTurn(count, pair)) {
+        ends[to].resume();
+        await new Promise((written) => ends[from].write(Buffer.alloc(bytes), written));
+        ends[to].pause();
+        await writeUntilStalled(ends[from]);
+      }
+      const sockets = await exec(['ss', '-tmn', `sport = :${port} or dport = :${backend.port}`]);
+      const queues = [...sockets.matchAll(/skmem:\(r(\d+),.*?,w(\d+),/g)].flatMap((match) =>
+        match.slice(1),
+      );
+      expect(queues).toHaveLength(4 * count);
+      return queues.reduce((sum, each) => sum + Number(each), 0) / MIB;
+    }
+
+    test('to a reader that was never fast', async () => {
+      expect(await heldAfter(1, MIB)).toBeLessThan(2.4);
+    });
+
+    test('to fast readers that stop, beyond the first four', async () => {
+      expect(await heldAfter(10, 64 * MIB)).toBeLessThan(4 * 16.5 + 6 * 2.4);
+    });
   });
 
   test('fails its self-test, and does not spin, where recvmmsg(2) always fails', async () => {

@@ -10,7 +10,7 @@ import {
 } from '../read-buffer.ts';
 import { systemError } from '../system-error.ts';
 import * as C from './abi.ts';
-import { capBuffers, sendBufferRoom } from './buffers.ts';
+import { BulkBuffers } from './buffers.ts';
 import { EAGAIN, ECONNRESET, EPIPE, pendingError, unsentBytes } from './descriptor.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import type { Pipes } from './pipes.ts';
@@ -46,7 +46,8 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
   #hasFin = false;
   /** Whether the last read filled a short read, which suggests that more is waiting. */
   #isBulk = false;
-  #hasBeenBulk = false;
+  /** Made at the first bulk read. */
+  #buffers: BulkBuffers | undefined;
   /** Whether the send buffer was full, so that the owner is waiting for `onDrain`. */
   #isBlocked = false;
   /** What the kernel has not taken yet: `#unsent` from `#unsentOffset` on. */
@@ -103,6 +104,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   protected override closeDescriptor(): void {
     super.closeDescriptor();
+    this.#buffers?.release();
     if (this.#unsent) freeUnsent(this.#unsent);
     this.#unsent = undefined;
     this.#isReading = this.#isBlocked = false;
@@ -148,9 +150,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
    * Reads no more than the sink has room for, so that a stalled peer's backlog stays in the kernel.
    */
   #readBulk(sink: SpliceLeg): void {
-    if (!this.#hasBeenBulk) capBuffers(this.fd, sink.fd);
-    this.#hasBeenBulk = true;
-    const room = sendBufferRoom(sink.fd);
+    const room = (this.#buffers ??= new BulkBuffers(this, sink)).roomInSink();
     if (room === 0) return this.#awaitRoomIn(sink);
     const maxLength = Math.min(longReadLength(), room);
     if (maxLength <= SHORT_READ_BYTES) this.#copy(sink, SHORT_READ_BYTES);
@@ -217,6 +217,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   #reportForwarded(length: number, isSent: boolean): void {
     this.#isBulk = length >= SHORT_READ_BYTES;
+    if (this.fd >= 0) this.#buffers?.onMoved(length);
     if (!this.owner.onForwarded(length, isSent)) this.#isReading = false;
   }
 

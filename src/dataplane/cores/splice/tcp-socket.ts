@@ -9,7 +9,7 @@ import { forgetBeforeClose, unwatch } from './poller.ts';
 /** A connected TCP socket of the splice core: who owns it, and how it ends. leg.ts moves its bytes. */
 export class TcpSocket implements TransferableSocket {
   /** -1 before the dial and after the close, so that a late call cannot hit a reused descriptor. */
-  protected fd = -1;
+  fd = -1;
   #peer: SocketAddress | undefined;
   /**
    * Set while we own the socket and a sibling may hold a duplicate of it. Our close(2) is then not
