@@ -48,9 +48,12 @@ export function setResetOnClose(fd: number, isOn: boolean): void {
   libc.setsockopt(fd, C.SOL_SOCKET, C.SO_LINGER, valuePointer, C.linger.size);
 }
 
-/** The options of every TCP socket. */
-export function setTcpOptions(fd: number): void {
+export function setNoDelay(fd: number): void {
   setOption(fd, C.IPPROTO_TCP, C.TCP_NODELAY, 1);
+}
+
+/** The options that every TCP socket needs from its first moment. */
+export function setTcpOptions(fd: number): void {
   // Otherwise the kernel takes a byte of urgent data out of the stream.
   setOption(fd, C.SOL_SOCKET, C.SO_OOBINLINE, 1);
   // If the process is killed, peers see RST and not a FIN in mid-stream. A clean close undoes it.

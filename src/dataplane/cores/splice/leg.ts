@@ -159,6 +159,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
   }
 
   #splice(pipes: Pipes, sink: SpliceLeg, maxLength: number): void {
+    sink.turnNagleOff();
     const code = pipes.fillFrom(this.fd, maxLength);
     const { length } = pipes;
     const isDrained = code === EAGAIN && this.#shortReadMeansEmpty;
@@ -223,6 +224,7 @@ export class SpliceLeg extends TcpSocket implements Leg, Watcher {
 
   /** Returns how many bytes the kernel took, or after an error how many were dropped. */
   #write(pointer: bigint, length: number, isFinNext: boolean): number {
+    this.beforeWrite();
     const sent = isFinNext
       ? libc.send(this.fd, pointer, BigInt(length), C.MSG_MORE)
       : libc.write(this.fd, pointer, BigInt(length));

@@ -8,7 +8,7 @@ import { listenOn } from '../listen.ts';
 import { tcpHandleOf } from '../node-handles.ts';
 import { systemError } from '../system-error.ts';
 import * as C from './abi.ts';
-import { addressOf, EAGAIN, setTcpOptions, takeDescriptor } from './descriptor.ts';
+import { addressOf, EAGAIN, setNoDelay, setTcpOptions, takeDescriptor } from './descriptor.ts';
 import { SpliceLeg } from './leg.ts';
 import { errno, libc, pointerTo } from './libc.ts';
 import type { Pipes } from './pipes.ts';
@@ -24,6 +24,11 @@ const peer = Buffer.alloc(C.sockaddr_in6.size);
 const peerPointer = pointerTo(peer);
 const peerLength = new Int32Array(new ArrayBuffer(4));
 const peerLengthPointer = pointerTo(peerLength);
+
+function setClientOptions(fd: number): void {
+  setTcpOptions(fd);
+  setNoDelay(fd);
+}
 
 function openSpare(): number {
   return libc.socket(C.AF_INET, C.SOCK_DGRAM | C.SOCK_CLOEXEC, 0);
@@ -53,7 +58,7 @@ export class SpliceListener implements TcpListenerSocket, TransferableSocket, Wa
     this.#fd = fd;
     this.#acceptor = acceptor;
     this.#pipes = pipes;
-    setTcpOptions(fd);
+    setClientOptions(fd);
     try {
       watch(fd, C.EPOLLIN, this);
     } catch (error) {
@@ -101,7 +106,7 @@ export class SpliceListener implements TcpListenerSocket, TransferableSocket, Wa
       if (fd >= 0) {
         // Another thread may have taken the spare's number while it was closed.
         if (spareFd < 0) spareFd = openSpare();
-        if (this.#mayLackOptions) setTcpOptions(fd);
+        if (this.#mayLackOptions) setClientOptions(fd);
         this.#acceptor.onClient(
           new SpliceLeg(NO_OWNER, this.#pipes).adopt(fd, decodeAddress(peer)),
         );

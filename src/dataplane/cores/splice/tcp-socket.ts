@@ -2,7 +2,14 @@ import type { SocketAddress } from '../../../model/address.ts';
 import type { TransferableSocket } from '../../saved.ts';
 import type { KeepAlive } from '../../tuning.ts';
 import * as C from './abi.ts';
-import { addressOf, sendReset, setKeepAlive, setResetOnClose, unackedMs } from './descriptor.ts';
+import {
+  addressOf,
+  sendReset,
+  setKeepAlive,
+  setNoDelay,
+  setResetOnClose,
+  unackedMs,
+} from './descriptor.ts';
 import { libc } from './libc.ts';
 import { forgetBeforeClose, unwatch } from './poller.ts';
 
@@ -17,11 +24,15 @@ export class TcpSocket implements TransferableSocket {
    * because the connection is then the successor's, and must not end.
    */
   #mustEndExplicitly = false;
+  /** Nagle's algorithm never delays a first write, and many connections make no second one. */
+  #nagle: 'before-first-write' | 'on' | 'off' = 'before-first-write';
 
   /** Takes ownership of a socket. `peer` is given for an accepted one. */
   adopt(fd: number, peer?: SocketAddress): this {
     this.fd = fd;
     this.#peer = peer;
+    // An accepted socket has its listener's options.
+    if (peer) this.#nagle = 'off';
     return this;
   }
 
@@ -29,6 +40,7 @@ export class TcpSocket implements TransferableSocket {
   restore(fd: number): this {
     this.fd = fd;
     this.#mustEndExplicitly = true;
+    this.#nagle = 'off';
     return this;
   }
 
@@ -37,6 +49,7 @@ export class TcpSocket implements TransferableSocket {
   }
 
   share(): number {
+    this.turnNagleOff();
     this.#mustEndExplicitly = true;
     return this.fd;
   }
@@ -74,6 +87,16 @@ export class TcpSocket implements TransferableSocket {
   reset(): void {
     if (this.#mustEndExplicitly) sendReset(this.fd);
     this.closeDescriptor();
+  }
+
+  protected beforeWrite(): void {
+    if (this.#nagle === 'before-first-write') this.#nagle = 'on';
+    else this.turnNagleOff();
+  }
+
+  protected turnNagleOff(): void {
+    if (this.#nagle !== 'off') setNoDelay(this.fd);
+    this.#nagle = 'off';
   }
 
   protected closeDescriptor(): void {
