@@ -150,6 +150,11 @@ export class Channel {
     return libc.read(this.#fd, pointerTo(byte), BigInt(byte.length)) === 1;
   }
 
+  /** Waits until the other process has closed its end, or the time is up. */
+  awaitClose(timeoutMs: number): void {
+    this.#poll(0, timeoutMs);
+  }
+
   /** Makes a non-blocking system call block: on EAGAIN it polls for `readiness` and tries again. */
   #call(readiness: number, call: () => number): number {
     for (;;) {
@@ -162,12 +167,12 @@ export class Channel {
   }
 
   /** Returns false at the timeout. */
-  #poll(events: number): boolean {
+  #poll(events: number, timeoutMs = STEP_TIMEOUT_MS): boolean {
     const request = Buffer.alloc(C.pollfd.size);
     request.writeInt32LE(this.#fd, C.pollfd.fd);
     request.writeInt16LE(events, C.pollfd.events);
     for (;;) {
-      const ready = libc.poll(pointerTo(request), 1n, STEP_TIMEOUT_MS);
+      const ready = libc.poll(pointerTo(request), 1n, timeoutMs);
       if (ready >= 0 || errno() !== EINTR) return request.readInt16LE(C.pollfd.revents) !== 0;
     }
   }

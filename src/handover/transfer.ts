@@ -15,6 +15,8 @@ import { decodeMessage, encodeGreeting, encodeMessage, summaryOf } from './forma
 
 const ACKNOWLEDGEMENT = Buffer.of(1);
 
+const RESUME_WAIT_MS = 500;
+
 /** Just under V8's longest string, which the JSON has to fit in. */
 const MAX_MESSAGE_BYTES = 500 * 1024 * 1024;
 
@@ -36,6 +38,9 @@ export function give(plane: DataPlane, fd: number): Promise<HandoverOutcome> {
       channel.sendDescriptors(saved.descriptors);
       if (!channel.awaitAcknowledgement())
         throw new Error('the successor did not take the sockets');
+      // Clients wait until the successor has resumed, and closing our copies would compete with it
+      // for the CPU. It closes the channel when it is done.
+      channel.awaitClose(RESUME_WAIT_MS);
     } catch (error) {
       return failure(error);
     }
