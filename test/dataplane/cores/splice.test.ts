@@ -2,6 +2,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { PassThrough } from 'node:stream';
 import { describe, expect, test, vi } from 'vitest';
+import { IPPROTO_TCP, TCP_NODELAY } from '../../../src/dataplane/cores/splice/abi.ts';
 import { selfTest } from '../../../src/dataplane/cores/self-test.ts';
 import {
   askTcp,
@@ -30,7 +31,7 @@ import {
 const [core] = SPLICE_CORES;
 const HAS_SS = spawnSync('ss', ['--version']).status === 0;
 
-async function spyOnLibc(name: 'splice' | 'epoll_wait' | 'recvmmsg') {
+async function spyOnLibc(name: 'splice' | 'epoll_wait' | 'recvmmsg' | 'setsockopt') {
   const { libc } = await import('../../../src/dataplane/cores/splice/libc.ts');
   const spy = vi.spyOn(libc, name);
   onCleanup(() => spy.mockRestore());
@@ -116,8 +117,21 @@ describe.runIf(core)('the splice core', () => {
     });
 
     test('to fast readers that stop, beyond the first four', async () => {
-      expect(await heldAfter(10, 64 * MIB)).toBeLessThan(4 * 16.5 + 6 * 2.4);
+      expect(await heldAfter(10, 64 * MIB)).toBeLessThan(4 * 12.5 + 6 * 2.4);
     });
+  });
+
+  test("sends a second short message at once, without waiting for the first one's ACK", async () => {
+    const { client, server } = await (await startPairs({ core })).pair();
+    const [setsockopt, atServer] = [await spyOnLibc('setsockopt'), watch(server)];
+    for (const text of ['a', 'aa']) {
+      client.write('a');
+      await expect.poll(atServer.text).toBe(text);
+    }
+    expect(setsockopt.mock.calls.map((call) => call.slice(1, 3))).toContainEqual([
+      IPPROTO_TCP,
+      TCP_NODELAY,
+    ]);
   });
 
   test('fails its self-test, and does not spin, where recvmmsg(2) always fails', async () => {

@@ -21,7 +21,7 @@ const NEARBY_RTT_US = 2000;
  * Large buffers halve the CPU time that a byte costs us, which matters only for fast transfers. But
  * a fast reader may stop at any moment, so only a few have them at a time.
  */
-const LARGE: Sizes = { receiveBytes: 12 * MIB, unsentBytes: 8 * MIB };
+const LARGE: Sizes = { receiveBytes: 10 * MIB, unsentBytes: 2 * MIB };
 const MAX_LARGE = 4;
 
 /** A transfer is fast if it moves this much in this time. */
