@@ -62,7 +62,7 @@ test('a target is met or missed by the ratio to the best proxy, which is named',
     ),
   );
   expect(text).toMatch(/Bulk TCP +\| HAProxy with splice +\| 0.9 +\| 0.9 +\| met /);
-  expect(text).toMatch(/connections +\| nginx stream +\| 0.75 +\| 0.9 +\| missed /);
+  expect(text).toMatch(/connections +\| nginx stream +\| 0.75 +\| 0.92 +\| missed /);
 });
 
 test('on another core than splice, the ratio has no verdict', () => {
@@ -77,7 +77,7 @@ test('while a proxy that may be the best is absent, a target can be missed but n
 });
 
 test('nginx alone decides the UDP target', () => {
-  expect(result('udp', rates({ svclb: 100, nginx: 100 })).targets).toMatchObject([{ met: true }]);
+  expect(result('udp', rates({ svclb: 116, nginx: 100 })).targets).toMatchObject([{ met: true }]);
 });
 
 test('the text and the chart name the core and the congestion control', () => {

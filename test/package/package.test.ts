@@ -167,7 +167,7 @@ describe.for(Object.entries(installers))('installed from %s', ([, install]) => {
     const result = await run(node, { cwd: dist, input: imports.join('\n') });
     expect(result.code).toBe(0);
     // Before Node 26, the splice core refuses to load, and svclb uses another.
-    expect(result.stdout.replaceAll(/^it needs node:ffi.*\n/gm, '')).toBe('');
+    expect(result.stdout.replaceAll(/^it needs Node 26\.9.*\n/gm, '')).toBe('');
   });
 
   test('svclb --version names this version', async () => {
