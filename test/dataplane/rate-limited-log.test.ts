@@ -27,3 +27,11 @@ test('a flood of messages that all differ is cut short too', () => {
   for (let n = 0; n < 1000; n++) quiet.warn({}, `message ${n}`);
   expect(log.lines).toHaveLength(20);
 });
+
+test("debug lines use up none of the warnings' quota", () => {
+  const log = recordingLog();
+  const quiet = rateLimitedLog(log);
+  for (let n = 0; n < 1000; n++) quiet.debug({}, n < 10 ? 'a dial failed' : `message ${n}`);
+  quiet.warn({}, 'a dial failed');
+  expect(log.messages('warn')).toEqual(['a dial failed']);
+});

@@ -5,7 +5,6 @@ import type { LogFields, Logger, LogLevel } from '../../model/log.ts';
 import type { HandoverOutcome, PortStats, RelaySettings, RelayStats } from '../../model/relay.ts';
 import type { DataPlane } from '../dataplane.ts';
 import type { PlanChange } from './plan-change.ts';
-import { loggerFrom } from '../rate-limited-log.ts';
 
 // The messages between the main thread and the relay thread, and the relay thread's end of that
 // channel. thread.ts is the main thread's end.
@@ -39,9 +38,11 @@ function post(port: MessagePort, message: FromThread): void {
 
 /** A logger that sends its lines to the main thread, which writes them. */
 export function logThrough(port: MessagePort): Logger {
-  return loggerFrom((level, fields, message) =>
-    post(port, { kind: 'log', level, fields, message }),
-  );
+  const at =
+    (level: LogLevel): Logger[LogLevel] =>
+    (fields, message) =>
+      post(port, { kind: 'log', level, fields, message });
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
 }
 
 /** What handover/transfer.ts exports. */
