@@ -21,7 +21,7 @@ export interface SavedDirection {
 }
 
 /** A TCP connection whose backend has answered. */
-interface SavedRelaying {
+export interface SavedRelaying {
   kind: 'relaying';
   ageMs: number;
   backend: SocketAddress;
@@ -73,13 +73,13 @@ export interface SavedListener {
 }
 
 /** The backend that `sessionAffinity: ClientIP` gives to one client address. */
-interface SavedAffinity {
+export interface SavedAffinity {
   client: string;
   backend: Backend;
   idleMs: number;
 }
 
-interface SavedPort extends PortName {
+export interface SavedPort extends PortName {
   listeners: SavedListener[];
   connections: SavedConnection[];
   /** The longest idle first. */

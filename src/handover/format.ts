@@ -1,6 +1,31 @@
-import type { SavedState } from '../dataplane/saved.ts';
-import { isObject, objectOr, parseJson, textOr } from '../model/json.ts';
-import type { HandoverSummary } from '../model/relay.ts';
+import type {
+  SavedAffinity,
+  SavedConnection,
+  SavedDialling,
+  SavedDirection,
+  SavedFlow,
+  SavedHoldOff,
+  SavedListener,
+  SavedPort,
+  SavedRelaying,
+  SavedState,
+} from '../dataplane/saved.ts';
+import type { SocketAddress } from '../model/address.ts';
+import { messageOf } from '../model/errors.ts';
+import { objectOr, parseJson, textOr } from '../model/json.ts';
+import type { Backend, HandoverSummary } from '../model/relay.ts';
+import {
+  boolean,
+  count,
+  fail,
+  list,
+  object,
+  oneOf,
+  optional,
+  refine,
+  type Shape,
+  text,
+} from '../model/shape.ts';
 
 // The messages of a hand-over, and their validation. docs/formats.md describes them.
 
@@ -29,88 +54,81 @@ export function encodeMessage(state: SavedState): Buffer {
   return Buffer.from(JSON.stringify({ version: FORMAT_VERSION, ...state }));
 }
 
-type Check = (value: unknown) => boolean;
-
-const isText: Check = (value) => typeof value === 'string';
-const isFlag: Check = (value) => typeof value === 'boolean';
-const isCount: Check = (value) => Number.isSafeInteger(value) && (value as number) >= 0;
-
-function optional(check: Check): Check {
-  return (value) => value === undefined || check(value);
+/** An index into the descriptors that came with the message. Each may be named only once. */
+function socketIndex(sockets: number): Shape<number> {
+  const named = new Set<number>();
+  return refine(count, (index) => {
+    if (index >= sockets) fail(`socket ${index} was not sent`);
+    if (named.has(index)) fail(`socket ${index} is named twice`);
+    named.add(index);
+    return index;
+  });
 }
 
-function listOf(check: Check): Check {
-  return (value) => Array.isArray(value) && value.every(check);
-}
+const address = object<SocketAddress>({ address: text, port: count });
+const backend = object<Backend>({ address: text, port: count, tunnel: optional(text) });
+const transparent = optional(boolean);
 
-/** Fields that it does not name are allowed, so that a later release can add some. */
-function shape(fields: Record<string, Check>): Check {
-  // A plain loop, since this runs for every socket before V8 has optimised it, while clients wait.
-  return (value) => {
-    if (!isObject(value)) return false;
-    for (const name in fields) if (!fields[name]?.(value[name])) return false;
-    return true;
-  };
-}
-
-/** Checks a `SavedState`. Each socket must be an index below `sockets`, used at most once. */
-function stateCheck(sockets: number): Check {
-  const named = new Set<unknown>();
-  const isSocket: Check = (value) => {
-    if (!isCount(value) || (value as number) >= sockets || named.has(value)) return false;
-    named.add(value);
-    return true;
-  };
-  const address = shape({ address: isText, port: isCount });
-  const direction = shape({ source: isSocket, hasEnded: isFlag, unsent: isText, quietMs: isCount });
-  const relaying = shape({
-    kind: (value) => value === 'relaying',
-    ageMs: isCount,
+function connectionShape(socket: Shape<number>): Shape<SavedConnection> {
+  const direction = object<SavedDirection>({
+    source: socket,
+    hasEnded: boolean,
+    unsent: text,
+    quietMs: count,
+  });
+  const relaying = object<SavedRelaying>({
+    kind: oneOf(['relaying']),
+    ageMs: count,
     backend: address,
-    transparent: optional(isFlag),
+    transparent,
     fromClient: direction,
     fromBackend: direction,
   });
-  const dialling = shape({
-    kind: (value) => value === 'dialling',
-    ageMs: isCount,
-    client: isSocket,
-    listener: isText,
+  const dialling = object<SavedDialling>({
+    kind: oneOf(['dialling']),
+    ageMs: count,
+    client: socket,
+    listener: text,
     remote: optional(address),
-    header: isText,
-    dials: isCount,
-    dial: optional(
-      shape({ socket: isSocket, backend: address, ageMs: isCount, transparent: optional(isFlag) }),
-    ),
+    header: text,
+    dials: count,
+    transparent,
+    dial: optional(object({ socket, backend: address, ageMs: count, transparent })),
   });
-  const flow = shape({
-    socket: isSocket,
+  return (value) => (objectOr(value).kind === 'dialling' ? dialling(value) : relaying(value));
+}
+
+function stateShape(socket: Shape<number>): Shape<SavedState> {
+  const flow = object<SavedFlow>({
+    socket,
     client: address,
     backend: address,
-    idleMs: isCount,
-    transparent: optional(isFlag),
-    unanswered: optional(isFlag),
+    idleMs: count,
+    transparent,
+    unanswered: optional(boolean),
   });
-  const port = shape({
-    namespace: isText,
-    service: isText,
-    port: isCount,
-    protocol: (value) => value === 'TCP' || value === 'UDP',
-    listeners: listOf(shape({ key: isText, socket: isSocket, flows: listOf(flow) })),
-    connections: listOf((value) => relaying(value) || dialling(value)),
-    affinity: listOf(shape({ client: isText, backend: address, idleMs: isCount })),
+  const port = object<SavedPort>({
+    namespace: text,
+    service: text,
+    port: count,
+    protocol: oneOf(['TCP', 'UDP']),
+    listeners: list(object<SavedListener>({ key: text, socket, flows: list(flow) })),
+    connections: list(connectionShape(socket)),
+    affinity: list(object<SavedAffinity>({ client: text, backend, idleMs: count })),
   });
-  const holdOff = shape({ key: isText, remainingMs: optional(isCount) });
-  return shape({ ports: listOf(port), holdOffs: listOf(holdOff) });
+  const holdOff = object<SavedHoldOff>({ key: text, remainingMs: optional(count) });
+  return object<SavedState>({ ports: list(port), holdOffs: list(holdOff) });
 }
 
 /** Throws unless the message is understood whole, and fits its `sockets` descriptors. */
 export function decodeMessage(message: Buffer, sockets: number): SavedState {
   const parsed = objectOr(parseJson(message.toString()));
   if (parsed.version !== FORMAT_VERSION) throw new Error("the message's version is not understood");
-  if (!stateCheck(sockets)(parsed)) throw new Error('the message is damaged');
-  const { ports, holdOffs } = parsed as unknown as SavedState;
-  return { ports, holdOffs };
+  try {
+    return stateShape(socketIndex(sockets))(parsed);
+  } catch (error) {
+    throw new Error(`the message is damaged: ${messageOf(error)}`, { cause: error });
+  }
 }
 
 export function summaryOf({ ports }: SavedState): HandoverSummary {

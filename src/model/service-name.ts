@@ -10,7 +10,7 @@ export interface ServiceName {
 }
 
 const KIND = /^(?:svc|services?)\//;
-const DNS_LABEL = /^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/;
+export const DNS_LABEL = /^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/;
 
 /** `NAME` or `NAMESPACE/NAME`, either of which may follow kubectl's `svc/`. */
 export function parseServiceName(text: string): ServiceName {

@@ -1,3 +1,4 @@
+import { DNS_LABEL } from '../../model/service-name.ts';
 import type { ObjectName, ServiceProtocol } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
 import type { Field } from './field.ts';
@@ -7,7 +8,7 @@ export const DEFAULT_NAMESPACE = 'default';
 /** The name of a Service or a namespace. */
 export function readDnsLabel(field: Field): string | undefined {
   const name = field.word();
-  if (name === undefined || /^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/.test(name)) return name;
+  if (name === undefined || DNS_LABEL.test(name)) return name;
   return field.fail(`${quote(name)} is not a valid name: use up to 63 of a-z, 0-9 and inner "-"`);
 }
 

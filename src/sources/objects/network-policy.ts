@@ -38,7 +38,7 @@ function readCidr(field: Field): Cidr {
   return parseCidr(field.text() ?? '') ?? field.fail('expected a CIDR');
 }
 
-export function readIpBlock(block: Field): IpBlock {
+function readIpBlock(block: Field): IpBlock {
   const except = block.get('except').items();
   return { cidr: readCidr(block.get('cidr')).text, except: except.map((it) => readCidr(it).text) };
 }
@@ -55,7 +55,7 @@ function readPeer(peer: Field): IpBlock | PodPeer {
     : { pods: readSelector(pods) };
 }
 
-export function readPolicyPort(entry: Field): PolicyPort {
+function readPolicyPort(entry: Field): PolicyPort {
   const port = entry.get('port');
   return {
     protocol: readProtocol(entry),

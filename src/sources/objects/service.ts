@@ -21,7 +21,7 @@ import { Field } from './field.ts';
 
 const THIRD_PARTY_ANNOTATIONS = new Set([SOURCE_RANGES_ANNOTATION, TOLERATIONS_ANNOTATION]);
 const DEFAULT_AFFINITY_SECONDS = 10_800;
-const MAX_AFFINITY_SECONDS = 86_400;
+export const MAX_AFFINITY_SECONDS = 86_400;
 
 /** Only the slices say where traffic goes, so a value that the API would refuse is no error. */
 function readTargetPort({ value }: Field): ServicePort['targetPort'] {
@@ -35,7 +35,7 @@ function readSelector(selector: Field): string | undefined {
   return labels.map((label) => `${label}=${rawText(selector.get(label))}`).join() || undefined;
 }
 
-export function readPorts(ports: Field): ServicePort[] {
+function readPorts(ports: Field): ServicePort[] {
   const seen = new Set<string>();
   return ports.items().map((entry) => {
     const number = entry.get('port');
@@ -71,7 +71,7 @@ function readFamilies(spec: Field, clusterIps: Field[]): Family[] {
   return families.size > 0 ? [...families] : ['IPv4'];
 }
 
-export function readAffinitySeconds(timeout: Field): number | undefined {
+function readAffinitySeconds(timeout: Field): number | undefined {
   const seconds = timeout.integer();
   if (seconds === undefined || (seconds >= 1 && seconds <= MAX_AFFINITY_SECONDS)) return seconds;
   return timeout.fail(`must be from 1 to ${MAX_AFFINITY_SECONDS}`);
@@ -107,7 +107,7 @@ function readAnnotations(annotations: Field): Record<string, string> {
   return Object.fromEntries(ours.map((name) => [name, rawText(annotations.get(name))]));
 }
 
-export function readIngress(entry: Field): Ingress {
+function readIngress(entry: Field): Ingress {
   const ports = entry
     .get('ports')
     .items()
@@ -124,7 +124,7 @@ export function readIngress(entry: Field): Ingress {
   };
 }
 
-export function readCondition(entry: Field): Condition {
+function readCondition(entry: Field): Condition {
   const text = (name: string): string => entry.get(name).text() ?? '';
   return {
     type: text('type'),

@@ -1,8 +1,8 @@
 import { isObject, parseJson } from '../../model/json.ts';
+import { count, fail, object, type Shape, ShapeError, text } from '../../model/shape.ts';
 import type { Snapshot } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
-import { Field, FieldError } from '../objects/field.ts';
-import { readSnapshot } from './objects.ts';
+import { savedObjects } from './objects.ts';
 
 // The saved snapshot's file. Later releases read it too, so a field keeps its name and meaning
 // within a version. Unknown fields are ignored: adding an optional one needs no new version.
@@ -45,32 +45,44 @@ export function encode({ savedAt, snapshot }: SavedSnapshot, identity: Identity)
   return `${JSON.stringify({ version: FORMAT_VERSION, identity, savedAt, snapshot: objects })}\n`;
 }
 
-function readSaved(file: Field, ours: Identity): SavedSnapshot {
-  const version = file.get('version').integer() ?? file.get('version').missing();
+const savedIdentity = object<Identity>({
+  bootId: text,
+  server: text,
+  caSha256: text,
+  nodeName: text,
+  loadBalancerClass: text,
+  namespace: text,
+});
+
+const time: Shape<Date> = (value) => {
+  const date = new Date(text(value));
+  return Number.isNaN(date.getTime()) ? fail('expected a time') : date;
+};
+
+/** The version is read first, since another one may have another shape. */
+function readSaved(file: unknown, ours: Identity): SavedSnapshot {
+  const { version } = object({ version: count })(file);
   if (version !== FORMAT_VERSION) {
     throw new Error(`its format version is ${version}, and this release reads ${FORMAT_VERSION}`);
   }
+  const { identity } = object({ identity: savedIdentity })(file);
   for (const [key, other] of MISMATCHES) {
-    const field = file.get('identity').get(key);
-    const saved = field.text() ?? field.missing();
-    if (saved !== ours[key]) {
-      throw new Error(`it is from another ${other}: its ${key} is ${quote(saved)}`);
+    if (identity[key] !== ours[key]) {
+      throw new Error(`it is from another ${other}: its ${key} is ${quote(identity[key])}`);
     }
   }
-  return {
-    savedAt: new Date(file.get('savedAt').time() ?? file.get('savedAt').missing()),
-    snapshot: readSnapshot(file.get('snapshot')),
-  };
+  const { savedAt, snapshot } = object({ savedAt: time, snapshot: savedObjects })(file);
+  return { savedAt, snapshot: { origin: 'cluster', ...snapshot } };
 }
 
 /** Throws an error whose message says why the text cannot be used. */
-export function decode(text: string, ours: Identity): SavedSnapshot {
-  const value = parseJson(text);
-  if (!isObject(value)) throw new Error('it is damaged: not a JSON object');
+export function decode(json: string, ours: Identity): SavedSnapshot {
+  const file = parseJson(json);
+  if (!isObject(file)) throw new Error('it is damaged: not a JSON object');
   try {
-    return readSaved(new Field(value), ours);
+    return readSaved(file, ours);
   } catch (error) {
-    if (!(error instanceof FieldError)) throw error;
+    if (!(error instanceof ShapeError)) throw error;
     throw new Error(`it is damaged: ${error.message}`, { cause: error });
   }
 }

@@ -1,67 +1,64 @@
+import { parseCidr } from '../../model/cidr.ts';
+import { objectOr } from '../../model/json.ts';
 import type { Requirement } from '../../model/label-selector.ts';
 import type {
+  IngressRule,
   IpBlock,
   LocalPod,
+  Namespace,
   NetworkPolicy,
   PodPeer,
   PolicyObjects,
+  PolicyPort,
 } from '../../model/network-policy.ts';
-import type { Field } from '../objects/field.ts';
-import { readIpBlock, readPolicyPort } from '../objects/network-policy.ts';
-import { readPorts } from '../objects/slice.ts';
-import { choice, dnsLabel, ip, list, optionalList, present, record, text } from './fields.ts';
+import * as shape from '../../model/shape.ts';
+import { list, object, optional, record, type Shape, text } from '../../model/shape.ts';
+import { dnsLabel, namedPorts, portNumberOrName, protocol } from './common.ts';
 
-function readRequirement(requirement: Field): Requirement {
-  const key = text(requirement.get('key'));
-  const operator = choice(requirement.get('operator'), ['in', 'notin', 'exists', 'absent']);
-  if (operator === 'exists' || operator === 'absent') return { key, operator };
-  return { key, operator, values: list(requirement.get('values'), text) };
-}
+// The shape of a saved snapshot's `networkPolicy`.
 
-function readPeer(peer: Field): IpBlock | PodPeer {
-  if (peer.get('cidr').value !== undefined) {
-    present(peer.get('except'));
-    return readIpBlock(peer);
-  }
-  return {
-    pods: list(peer.get('pods'), readRequirement),
-    namespaces: optionalList(peer.get('namespaces'), readRequirement),
-  };
-}
+const keyRequirement = object({ key: text, operator: shape.oneOf(['exists', 'absent']) });
+const valueRequirement = object({
+  key: text,
+  operator: shape.oneOf(['in', 'notin']),
+  values: list(text),
+});
+const selector = list<Requirement>((value) =>
+  objectOr(value).values === undefined ? keyRequirement(value) : valueRequirement(value),
+);
 
-function readPolicy(policy: Field): NetworkPolicy {
-  return {
-    namespace: dnsLabel(policy.get('namespace')),
-    name: text(policy.get('name')),
-    podSelector: list(policy.get('podSelector'), readRequirement),
-    ingress: list(policy.get('ingress'), (rule) => ({
-      from: list(rule.get('from'), readPeer),
-      ports: list(rule.get('ports'), readPolicyPort),
-    })),
-    problem: policy.get('problem').text(),
-  };
-}
+const cidr: Shape<string> = (value) =>
+  parseCidr(text(value))?.text ?? shape.fail('expected a CIDR');
+const ipBlock = object<IpBlock>({ cidr, except: list(cidr) });
+const podPeer = object<PodPeer>({ pods: selector, namespaces: optional(selector) });
+const peer: Shape<IpBlock | PodPeer> = (value) =>
+  objectOr(value).cidr === undefined ? podPeer(value) : ipBlock(value);
 
-function readPod(pod: Field): LocalPod {
-  return {
-    namespace: dnsLabel(pod.get('namespace')),
-    name: text(pod.get('name')),
-    labels: record(pod.get('labels'), text),
-    addresses: list(pod.get('addresses'), ip),
-    namedPorts: readPorts(present(pod.get('namedPorts'))),
-  };
-}
+const policyPort = object<PolicyPort>({
+  protocol,
+  port: optional(portNumberOrName),
+  endPort: optional(shape.port),
+});
 
-/** Reads back the `networkPolicy` of a saved snapshot. */
-export function readPolicyObjects(objects: Field): PolicyObjects | undefined {
-  if (objects.value === undefined) return undefined;
-  return {
-    policies: list(objects.get('policies'), readPolicy),
-    pods: list(objects.get('pods'), readPod),
-    namespaces: list(objects.get('namespaces'), (namespace) => ({
-      name: dnsLabel(namespace.get('name')),
-      labels: record(namespace.get('labels'), text),
-    })),
-    podsUnlisted: objects.get('podsUnlisted').boolean(),
-  };
-}
+const policy = object<NetworkPolicy>({
+  namespace: dnsLabel,
+  name: text,
+  podSelector: selector,
+  ingress: list(object<IngressRule>({ from: list(peer), ports: list(policyPort) })),
+  problem: optional(text),
+});
+
+const pod = object<LocalPod>({
+  namespace: dnsLabel,
+  name: text,
+  labels: record(text),
+  addresses: list(shape.ip),
+  namedPorts,
+});
+
+export const policyObjects = object<PolicyObjects>({
+  policies: list(policy),
+  pods: list(pod),
+  namespaces: list(object<Namespace>({ name: dnsLabel, labels: record(text) })),
+  podsUnlisted: optional(shape.boolean),
+});
