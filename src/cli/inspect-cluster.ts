@@ -3,8 +3,9 @@ import { type ClusterObjects, clusterReport } from '../cluster/report.ts';
 import { checkSourceInCluster } from '../cluster/source-check.ts';
 import { KubeClient } from '../kube/client.ts';
 import type { Options } from '../model/options.ts';
+import { parseServiceName } from '../model/service-name.ts';
 import { renderClusterExplanation, renderClusterStatus } from './cluster-text.ts';
-import { checkOperand, namespaceIn, serviceNamed } from './operand.ts';
+import { serviceNamed } from './operand.ts';
 import type { Invocation } from './parse.ts';
 import { render } from './render.ts';
 
@@ -30,9 +31,8 @@ export async function status(invocation: Invocation, options: Options): Promise<
 
 export async function explain(invocation: Invocation, given: Options): Promise<string> {
   const { operand = '', values } = invocation;
-  checkOperand(operand);
   // List only the Service's namespace, since RBAC may allow this account no other.
-  const options = { ...given, namespace: namespaceIn(operand) ?? given.namespace };
+  const options = { ...given, namespace: parseServiceName(operand).namespace ?? given.namespace };
   const objects = await readCluster(options);
   const service = serviceNamed(objects.services, operand, options.namespace, objects.description);
   const narrowed = { ...options, namespace: service.namespace };

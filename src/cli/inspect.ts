@@ -8,7 +8,7 @@ import { type Explanation, renderExplanation } from './explanation.ts';
 import { fetchReport } from './fetch-report.ts';
 import { heldBackFinding } from './findings.ts';
 import { renderHosts } from './hosts.ts';
-import { checkOperand, serviceNamed } from './operand.ts';
+import { serviceNamed } from './operand.ts';
 import { renderPlan, renderStatus } from './overview.ts';
 import type { Invocation } from './parse.ts';
 import { render } from './render.ts';
@@ -108,7 +108,6 @@ export function findService(report: Report, wanted: string, namespace?: string):
 
 export async function explain(invocation: Invocation, options: Options): Promise<string> {
   const { operand = '', values } = invocation;
-  checkOperand(operand);
   const { report, running } = await reportToExplain(invocation, options);
   const service = findService(report, operand, options.namespace);
   const explanation: Explanation = {

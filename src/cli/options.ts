@@ -2,6 +2,9 @@ import type { SocketAddress } from '../model/address.ts';
 import { InputError, messageOf } from '../model/errors.ts';
 import type { Options } from '../model/options.ts';
 import { NODE_RESERVED_PORTS, resolveReservedPorts } from '../model/reserved-ports.ts';
+import { parseServiceName } from '../model/service-name.ts';
+import { nameOf } from '../model/snapshot.ts';
+import { quote } from '../model/text.ts';
 import { FLAGS, type FlagName } from './flags.ts';
 import type { Invocation } from './parse.ts';
 
@@ -47,9 +50,22 @@ function checkChoice({ names, values, spellings }: ParsedFlags): void {
   if (values.publish) throw conflict('publish', 'chosen Services are never published');
 }
 
-function portMapOf({ values, spellings }: ParsedFlags): Options['portMap'] {
+/** The `NAMESPACE/NAME` of a Service in `--map-port`. */
+function mappedService(word: string, { values, spellings }: ParsedFlags): string {
+  const { namespace = values.namespace, name } = parseServiceName(word);
+  if (namespace !== undefined) return nameOf({ namespace, name });
+  // With no other namespace to go by, `services/web` is in the one that is called `services`.
+  if (word !== name) return word;
+  throw new InputError(
+    `${spellings['map-port']}: ${quote(word)} needs a namespace; add -n, or write NAMESPACE/NAME:80=8081`,
+  );
+}
+
+function portMapOf(given: ParsedFlags): Options['portMap'] {
+  const { values, spellings } = given;
   const map: Options['portMap'] = {};
-  for (const [from, to] of values['map-port'] ?? []) {
+  for (const { service, from: port, to } of values['map-port'] ?? []) {
+    const from = service === undefined ? String(port) : `${mappedService(service, given)}:${port}`;
     if ((map[from] ?? to) !== to) {
       throw new InputError(
         `${spellings['map-port']}: ${from} is mapped to ${map[from]} and to ${to}`,

@@ -152,6 +152,9 @@ function readInvocation(args: readonly string[], env: Environment): Invocation {
   const command = readCommand(word);
   const named = serviceOperands(command, operands);
   const names = named.map(parseServiceName);
+  const operand = COMMANDS[command].operand && operands[0];
+  // Checked now, so that a bad name is refused before any server is asked.
+  if (operand !== undefined) parseServiceName(operand);
   const accepted = flagsOf(command);
   const stray = flags.find(({ name }) => !accepted.includes(name));
   if (stray !== undefined) {
@@ -173,7 +176,7 @@ function readInvocation(args: readonly string[], env: Environment): Invocation {
   }
   return {
     command,
-    operand: COMMANDS[command].operand && operands[0],
+    operand,
     names: names.length > 0 ? names : undefined,
     values,
     spellings,

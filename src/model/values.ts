@@ -77,11 +77,11 @@ export function readCidr(text: string): Cidr {
   return parseCidr(text) ?? reject(text, 'a CIDR such as 192.0.2.0/24 or 192.0.2.7/32');
 }
 
-/** `from` is a key of `Options.portMap`. */
-export function readPortPair(text: string): [from: string, to: number] {
-  const [, service = '', ...digits] = /^([^\s/:=]+\/[^\s/:=]+:)?(\d+)=(\d+)$/.exec(text) ?? [];
+/** `service` is as typed, and absent if the pair is for every Service. */
+export function readPortPair(text: string): { service?: string; from: number; to: number } {
+  const [, service, ...digits] = /^(?:([^\s:=]+):)?(\d+)=(\d+)$/.exec(text) ?? [];
   const [from, to] = digits.map(parsePort);
-  if (from !== undefined && to !== undefined) return [`${service}${from}`, to];
+  if (from !== undefined && to !== undefined) return { service, from, to };
   const examples = 'as in 80=8080 or NAMESPACE/NAME:80=8081';
   return reject(text, `a Service's port and the port to listen on, ${examples}`);
 }

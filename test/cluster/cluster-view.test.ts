@@ -127,7 +127,7 @@ describe.concurrent('from a workstation that may only list Services and Leases',
 
       for (const node of tenant.nodes) expect(await ask(node, port)).toBe('reset');
       await expect.poll(() => statesOf(name)).toEqual(['failing', 'failing']);
-      const { stdout } = await svclb(['explain', `view/${name}`, '--cluster']);
+      const { stdout } = await svclb(['explain', `svc/view/${name}`, '--cluster']);
       expect(stdout).toMatch(
         /State: +failing.*error DialsFailing.*10\.42\.\d+\.\d+:8080.*targetPort/s,
       );
