@@ -141,6 +141,10 @@ export class DataPlane implements Relay {
     return this.betweenChanges(() => (this.#state === 'serving' ? this.#applyChange(change) : {}));
   }
 
+  waitsForSibling(): Promise<boolean> {
+    return this.betweenChanges(() => this.#listeners.waitsForSibling());
+  }
+
   /** Queues `work` behind the plan changes so far. Later changes wait until it has ended. */
   betweenChanges<T>(work: () => T | Promise<T>): Promise<T> {
     const result = this.#lastChange.then(work);

@@ -26,11 +26,8 @@ export interface Ruleset<Item> {
   /** What the log calls them. */
   readonly noun: string;
   hasInstalled(): boolean;
-  /**
-   * Makes our rules on the host equal to those for `items`. `mayWrite` is asked just before each
-   * write.
-   */
-  write(execOptions: ExecOptions, items: Item[], mayWrite?: () => boolean): Promise<RuleChange[]>;
+  /** Makes our rules on the host equal to those for `items`. */
+  write(execOptions: ExecOptions, items: Item[]): Promise<RuleChange[]>;
   clearConntrack?(execOptions: ExecOptions, mayContinue?: () => boolean): Promise<void>;
 }
 
@@ -40,8 +37,6 @@ export interface SyncerSettings {
   onChange: () => void;
   /** Called when the rules that are now wanted are first seen to be in place. */
   onInPlace?: () => void;
-  /** True while a successor on this node owns the rules. */
-  isSuperseded: () => boolean;
   execOptions: ExecOptions;
   checkIntervalMs: number;
 }
@@ -60,7 +55,8 @@ export class FamilySyncer<Item> {
   readonly #settings: SyncerSettings;
   readonly #rules: Ruleset<Item>;
   readonly #loop: Loop;
-  readonly #stopped = new AbortController();
+  /** Aborted while paused, which also ends the program that a check is running. */
+  #running = new AbortController();
   #wanted: Item[] = [];
   #wantedText: string | undefined;
   #checks = 0;
@@ -91,8 +87,17 @@ export class FamilySyncer<Item> {
     if (this.#wanted.length > 0) this.#loop.wake();
   }
 
+  setPaused(isPaused: boolean): void {
+    if (isPaused) {
+      this.#running.abort();
+    } else if (this.#running.signal.aborted) {
+      this.#running = new AbortController();
+      if (this.#wantedText !== undefined) this.#loop.wake();
+    }
+  }
+
   async stop(): Promise<void> {
-    this.#stopped.abort();
+    this.#running.abort();
     this.#loop.stop();
     await this.#loop.whenIdle();
   }
@@ -112,9 +117,11 @@ export class FamilySyncer<Item> {
   }
 
   async #step(): Promise<number> {
+    const { signal } = this.#running;
+    if (signal.aborted) return Infinity;
     const items = this.#wanted;
     const began = performance.now();
-    const execOptions = { ...this.#settings.execOptions, signal: this.#stopped.signal };
+    const execOptions = { ...this.#settings.execOptions, signal };
     const isInSync = await this.#sync(execOptions, items);
     if (items !== this.#wanted) return 0;
     const isDone = items.length === 0 && (isInSync || this.#failures >= REMOVAL_ATTEMPTS);
@@ -132,8 +139,6 @@ export class FamilySyncer<Item> {
 
   /** Resolves with whether the host is now known to have exactly the wanted rules. */
   async #sync(execOptions: ExecOptions, items: Item[]): Promise<boolean> {
-    const { isSuperseded } = this.#settings;
-    if (isSuperseded()) return false;
     let failure: string | undefined;
     try {
       await this.#write(execOptions, items);
@@ -141,7 +146,7 @@ export class FamilySyncer<Item> {
       failure = withAdvice(error);
       this.#failures += 1;
     }
-    if (this.#stopped.signal.aborted) return false;
+    if (execOptions.signal?.aborted) return false;
     this.#setError(items.length > 0 ? failure : undefined);
     this.#setInPlace(failure === undefined && items.length > 0 && items === this.#wanted);
     if (failure !== undefined && items.length === 0) {
@@ -149,16 +154,15 @@ export class FamilySyncer<Item> {
       const fields = { family: this.#family, reason: failure };
       this.#settings.log[level](fields, `Cannot remove ${this.#rules.noun}`);
     }
-    await this.#clearConntrack(execOptions, () => items === this.#wanted && !isSuperseded());
-    return failure === undefined && !isSuperseded();
+    await this.#clearConntrack(execOptions, () => items === this.#wanted);
+    return failure === undefined;
   }
 
   async #write(execOptions: ExecOptions, items: Item[]): Promise<void> {
-    const { log, isSuperseded } = this.#settings;
-    const changes = await this.#rules.write(execOptions, items, () => !isSuperseded());
+    const changes = await this.#rules.write(execOptions, items);
     for (const { variant, after } of changes) {
       const fields = { family: this.#family, backend: variant, rules: after };
-      log.info(fields, `Wrote ${this.#rules.noun}`);
+      this.#settings.log.info(fields, `Wrote ${this.#rules.noun}`);
     }
   }
 
@@ -167,7 +171,7 @@ export class FamilySyncer<Item> {
       await this.#rules.clearConntrack?.(execOptions, mayContinue);
     } catch (error) {
       const reason = withAdvice(error);
-      if (reason === this.#lastWarning) return;
+      if (reason === this.#lastWarning || execOptions.signal?.aborted) return;
       this.#lastWarning = reason;
       this.#settings.log.warn({ reason }, 'UDP clients that are already sending may miss a hook');
     }

@@ -44,18 +44,13 @@ export class HookRules implements Ruleset<Hook> {
   }
 
   /** Makes our rules equal to `hooks` in the chosen variant, and removes ours from the other. */
-  async write(
-    execOptions: ExecOptions,
-    hooks: Hook[],
-    mayWrite = (): boolean => true,
-  ): Promise<RuleChange[]> {
+  async write(execOptions: ExecOptions, hooks: Hook[]): Promise<RuleChange[]> {
     const found = await readVariants(execOptions, this.#family, this.#variant);
     const target = hooks.length > 0 ? chooseVariant(found) : undefined;
     const others = found.states.filter((state) => state !== target);
     const changes: RuleChange[] = [];
     // The new rules go in before those in the other variant come out, so that there is no gap.
     for (const state of target ? [target, ...others] : others) {
-      if (!mayWrite()) return changes;
       const change = await this.#writeVariant(state, state === target ? hooks : []);
       if (change) changes.push(change);
     }

@@ -35,11 +35,7 @@ export class ReturnRules implements Ruleset<number> {
   }
 
   /** What is new goes in before what is old comes out, so that no reply is lost in between. */
-  async write(
-    execOptions: ExecOptions,
-    bits: number[],
-    mayWrite = (): boolean => true,
-  ): Promise<RuleChange[]> {
+  async write(execOptions: ExecOptions, bits: number[]): Promise<RuleChange[]> {
     const found = await readVariants(execOptions, this.#family, this.#variant);
     const target = bits.length > 0 ? chooseVariant(found).iptables : undefined;
     const marks = await Promise.all(found.states.map(({ iptables }) => this.#read(iptables)));
@@ -56,17 +52,17 @@ export class ReturnRules implements Ruleset<number> {
     const theirBits = marks.flatMap(({ theirs }) => theirs.map(({ bit }) => bit));
     const entries = await routing.entriesFor([...bits, ...theirBits]);
 
-    let hasChanged = target !== undefined && mayWrite() && (await routing.add(entries));
+    let hasChanged = target !== undefined && (await routing.add(entries));
     const wanted = bits.map((bit) => markRuleFor(bit, this.#owner ?? ''));
     const isTarget = ({ iptables }: MarkRules): number => Number(iptables === target);
     for (const { iptables, ours } of marks.toSorted((a, b) => isTarget(b) - isTarget(a))) {
       const input = renderMarkRules(ours, iptables === target ? wanted : []);
-      if (input === undefined || !mayWrite()) continue;
+      if (input === undefined) continue;
       await iptables.restore(input);
       hasChanged = true;
     }
     // A variant that could not be read may have another instance's rule, which needs its entries.
-    if (!readError && mayWrite() && (await routing.keepOnly(entries))) hasChanged = true;
+    if (!readError && (await routing.keepOnly(entries))) hasChanged = true;
 
     const variant = target?.variant ?? this.#variant ?? marks[0]?.iptables.variant;
     this.#variant = target?.variant;

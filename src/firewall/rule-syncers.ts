@@ -24,7 +24,7 @@ export interface FirewallSettings extends Omit<SyncerSettings, 'execOptions' | '
 export class RuleSyncers<Item> {
   protected readonly execOptions: ExecOptions;
   readonly #syncers: Record<Family, FamilySyncer<Item>>;
-  readonly #isSuperseded: () => boolean;
+  #isPaused = false;
 
   constructor(
     settings: FirewallSettings,
@@ -39,12 +39,21 @@ export class RuleSyncers<Item> {
     const syncerOf = (family: Family): FamilySyncer<Item> =>
       new FamilySyncer(family, rulesOf(family, ownerTag(owner)), shared);
     this.execOptions = execOptions;
-    this.#isSuperseded = settings.isSuperseded;
     this.#syncers = { IPv4: syncerOf('IPv4'), IPv6: syncerOf('IPv6') };
   }
 
   of(family: Family): FamilySyncer<Item> {
     return this.#syncers[family];
+  }
+
+  get isPaused(): boolean {
+    return this.#isPaused;
+  }
+
+  /** While paused, nothing is written or removed, not even by `stop`. */
+  setPaused(isPaused: boolean): void {
+    this.#isPaused = isPaused;
+    for (const family of FAMILIES) this.of(family).setPaused(isPaused);
   }
 
   errors(): HookErrors {
@@ -59,7 +68,7 @@ export class RuleSyncers<Item> {
   async stop({ remove }: { remove: boolean }): Promise<void> {
     const syncers = Object.values(this.#syncers);
     await Promise.all(syncers.map((syncer) => syncer.stop()));
-    if (!remove || this.#isSuperseded()) return;
+    if (!remove || this.#isPaused) return;
     const deadline = AbortSignal.timeout(STOP_TIMEOUT_MS);
     await Promise.all(syncers.map((syncer) => syncer.remove(deadline)));
   }

@@ -85,12 +85,16 @@ export class Rendezvous {
       kind: 'failed',
       cause: messageOf(error),
     }));
-    closeSync(this.#folderFd);
     if (outcome.kind === 'failed') {
       log.info({ folder }, `draining instead of handing over, since ${outcome.cause}`);
     } else {
       log.info({ ...outcome.summary }, 'handed over to the successor');
     }
+  }
+
+  close(): void {
+    this.#server.close();
+    closeSync(this.#folderFd);
   }
 
   /** Goes through the folder's descriptor, since a Unix socket's path is limited to 107 bytes. */

@@ -1,11 +1,8 @@
 import { realpathSync } from 'node:fs';
 import { type Description, type Sibling, Siblings } from './siblings.ts';
 import type { Options } from '../model/options.ts';
-import type { BindFailures } from '../model/relay.ts';
 import type { Finding } from '../model/report.ts';
-import { boundKeys, busyKeys } from '../plan/output/listeners.ts';
 import { describeHeldBackSibling } from '../plan/reasons/update.ts';
-import type { Plan } from '../plan/types.ts';
 
 /** Tells apart the installs that share a node, by class and namespace. Empty for the default one. */
 export function scopeOf({ loadBalancerClass, namespace }: Options): string {
@@ -23,28 +20,6 @@ function siblingsOf(options: Options, describe: () => Description): Siblings | u
 export async function findsSibling(options: Options): Promise<boolean> {
   const siblings = siblingsOf(options, () => ({ listeners: [], draining: true }));
   return siblings !== undefined && (await siblings.list()).length > 0;
-}
-
-/** How far this process has come with its first plan. */
-interface Progress {
-  applied: { plan: Plan; bindFailures: BindFailures } | undefined;
-  heldBack: { regression: string } | undefined;
-}
-
-/** What we tell our siblings. */
-export function descriptionOf(
-  { applied, heldBack }: Progress,
-  { stateDir, admin }: Options,
-  stopping: boolean,
-): Description {
-  return {
-    listeners: applied ? boundKeys(applied.plan, applied.bindFailures) : [],
-    // Every release leaves the node's Lease and hooks to a newer sibling, unless that is draining.
-    draining: stopping || applied === undefined,
-    heldOff: applied && stateDir !== undefined ? busyKeys(applied.bindFailures) : undefined,
-    heldBack: heldBack?.regression,
-    adminPort: admin?.port ?? 0,
-  };
 }
 
 /** The latest answers of the siblings: the old or the new pod of an update on this node. */
@@ -77,8 +52,8 @@ export class SiblingWatch {
     return this.#known.flatMap((sibling) => sibling.heldOff ?? []);
   }
 
-  /** Whether a newer sibling has taken over the node's Lease and hooks. */
-  get superseded(): boolean {
+  /** Whether a newer sibling serves this node. */
+  get hasSuccessor(): boolean {
     return this.#known.some((sibling) => sibling.newer && !sibling.draining);
   }
 
@@ -87,9 +62,9 @@ export class SiblingWatch {
     return this.#known.some((sibling) => !sibling.draining);
   }
 
-  /** Whether a successor waits for this admin port. An older release does not say, so assume so. */
+  /** Whether a successor waits for this admin port. */
   successorWantsAdminPort(port: number | undefined): boolean {
-    return this.#known.some(({ draining, adminPort = port }) => !draining && adminPort === port);
+    return this.#known.some(({ draining, adminPort }) => !draining && adminPort === port);
   }
 
   findings(): Finding[] {

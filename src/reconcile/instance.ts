@@ -1,4 +1,4 @@
-import { startRelayThread } from '../dataplane/thread/thread.ts';
+import { type RelayThread, startRelayThread } from '../dataplane/thread/thread.ts';
 import { Firewall } from '../firewall/firewall.ts';
 import { StaleFlows } from '../firewall/stale-flows.ts';
 import { Rendezvous } from '../handover/rendezvous.ts';
@@ -7,20 +7,22 @@ import { messageOf } from '../model/errors.ts';
 import type { Instance } from '../model/instance.ts';
 import type { Logger } from '../model/log.ts';
 import { type Options, usesHooks } from '../model/options.ts';
-import type { RelaySettings } from '../model/relay.ts';
-import type { Report } from '../model/report.ts';
-import type { Source } from '../model/snapshot.ts';
+import type { RelaySettings, RelayStats } from '../model/relay.ts';
+import type { ReportMetrics } from '../model/report-metrics.ts';
+import type { Finding, Report } from '../model/report.ts';
+import type { Source, SourceHealth } from '../model/snapshot.ts';
 import type { Timings } from '../model/timings.ts';
 import { hooksOf } from '../plan/output/listeners.ts';
 import { proxiedUdpRoutes } from '../plan/output/proxied-udp.ts';
 import { describeHeldBack } from '../plan/reasons/update.ts';
 import type { Plan } from '../plan/types.ts';
-import { startPublisher } from '../status/publisher.ts';
+import { type Publisher, startPublisher } from '../status/publisher.ts';
 import { shareCredentials } from '../tunnel/credentials.ts';
 import { DialWatch } from './dial-watch.ts';
-import { descriptionOf, SiblingWatch, scopeOf } from '../handover/sibling-watch.ts';
+import { scopeOf } from '../handover/sibling-watch.ts';
 import { HostPortWatch } from './host-port-watch.ts';
-import { type Applied, Reconciler } from './reconciler.ts';
+import { type Applied, Lifecycle } from './lifecycle.ts';
+import { Reconciler } from './reconciler.ts';
 import { Reporter } from './reporter.ts';
 import { ReturnRoutes } from './return-routes.ts';
 import { Advertiser, type AdvertiserInputs } from './advertiser.ts';
@@ -41,8 +43,6 @@ export interface InstanceParts {
   onReplaced?: () => void;
 }
 
-type State = { kind: 'running' } | { kind: 'stopping'; stopped: Promise<void> };
-
 function relaySettings(options: Options, timings: Timings): RelaySettings {
   return {
     ffi: options.ffi,
@@ -54,179 +54,244 @@ function relaySettings(options: Options, timings: Timings): RelaySettings {
   };
 }
 
-/** Joins the source, the relay thread, the hooks and the status writer, and owns their lifetime. */
-export async function startInstance(parts: InstanceParts): Promise<Instance> {
-  const { options, timings, source, client, log } = parts;
-  let state: State = { kind: 'running' };
-  // An error in one pass leaves the last plan serving, and the pass is tried again.
-  const onError = (error: unknown): void => {
-    if (state.kind !== 'running') return;
-    log.error({ err: error }, `cannot apply the change: ${messageOf(error)}`);
-  };
-  const siblings = new SiblingWatch(
-    options,
-    () => descriptionOf(reconciler, options, state.kind !== 'running'),
-    () => {
-      if (state.kind !== 'running' && siblings.successorWantsAdminPort(options.admin?.port))
-        parts.onReplaced?.();
-    },
-  );
-  const isSuperseded = (): boolean => siblings.superseded;
-  const firewall = usesHooks(options)
-    ? new Firewall({ log, isSuperseded, owner: scopeOf(options), onChange: publishAndLog })
-    : undefined;
-  const staleFlows = firewall && options.mode === 'node' ? new StaleFlows(log) : undefined;
-  const relay = startRelayThread({
-    entry: new URL('relay-thread.js', import.meta.url),
-    settings: relaySettings(options, timings),
-    log,
-    onDeath: parts.onFatal,
-    tunnelPort: client && shareCredentials(client),
-  });
-  const publisher =
-    client && options.publish
-      ? startPublisher({ client, options, timings, log, isSuperseded })
-      : undefined;
+/** Joins the source, the relay thread, the rules and the status writer, and follows the lifecycle. */
+class RunningInstance implements Instance {
+  readonly #parts: InstanceParts;
+  readonly #lifecycle: Lifecycle;
+  readonly #relay: RelayThread;
+  readonly #reconciler: Reconciler;
+  readonly #reporter: Reporter;
+  readonly #advertiser: Advertiser;
+  readonly #dials: DialWatch;
+  readonly #firewall: Firewall | undefined;
+  readonly #returnRoutes: ReturnRoutes | undefined;
+  readonly #staleFlows: StaleFlows | undefined;
+  readonly #hostPorts: HostPortWatch | undefined;
+  readonly #publisher: Publisher | undefined;
+  readonly #rendezvous: Rendezvous | undefined;
+  readonly #pollTimer: NodeJS.Timeout;
 
-  const returnRoutes =
-    firewall &&
-    new ReturnRoutes({
+  constructor(parts: InstanceParts) {
+    const { options, timings, client, log } = parts;
+    const owner = scopeOf(options);
+    const onChange = (): void => this.#publish();
+    const onError = (error: unknown): void => this.#onError(error);
+    const lifecycle = new Lifecycle(options).on('change', () => this.#follow());
+    const relay = startRelayThread({
+      entry: new URL('relay-thread.js', import.meta.url),
+      settings: relaySettings(options, timings),
       log,
-      isSuperseded,
-      owner: scopeOf(options),
+      onDeath: parts.onFatal,
+      tunnelPort: client && shareCredentials(client),
+    });
+    this.#parts = parts;
+    this.#lifecycle = lifecycle;
+    this.#relay = relay;
+
+    if (client && options.publish) {
+      this.#publisher = startPublisher({ client, options, timings, log });
+    }
+    if (usesHooks(options)) {
+      const { markBit } = options;
+      const hasSibling = (): boolean => lifecycle.siblings.hasSibling;
+      const settings = { log, owner, onChange };
+      this.#firewall = new Firewall(settings);
+      this.#returnRoutes = new ReturnRoutes({ ...settings, relay, markBit, hasSibling, onError });
+      if (options.mode === 'node') this.#staleFlows = new StaleFlows(log);
+      if (this.#publisher && options.nodeName !== undefined) {
+        this.#hostPorts = new HostPortWatch(onChange);
+      }
+    }
+    if (options.stateDir !== undefined && process.platform === 'linux') {
+      this.#rendezvous = new Rendezvous({
+        folder: options.stateDir,
+        nodeAndScope: `${options.nodeName ?? ''} ${owner}`,
+        isReady: () => lifecycle.isReady,
+        relay,
+        log,
+      });
+    }
+    this.#reconciler = new Reconciler({
+      ...parts,
       relay,
-      markBit: options.markBit,
-      hasSibling: () => siblings.hasSibling,
-      onChange: publishAndLog,
+      lifecycle,
+      requestReturnRules: (plan) => this.#returnRoutes?.request(plan),
       onError,
     });
-  const withPreservationFailures = (plan: Plan): Plan => returnRoutes?.withFailures(plan) ?? plan;
-  const dials = new DialWatch(relay, () => {
-    if (dials.failing.some(({ isTransparent }) => isTransparent)) returnRoutes?.checkNow();
-    publishAndLog();
-  });
-  const hostPorts =
-    publisher && firewall && options.nodeName !== undefined
-      ? new HostPortWatch(publishAndLog)
-      : undefined;
-  const advertiser = new Advertiser(options);
+    this.#dials = new DialWatch(relay, () => this.#onFailingDials());
+    this.#advertiser = new Advertiser(options);
+    this.#reporter = new Reporter({
+      ...parts,
+      relay,
+      lifecycle,
+      onError,
+      firewall: this.#firewall,
+      reconciler: this.#reconciler,
+      dials: this.#dials,
+      withPreservationFailures: (plan) => this.#withPreservationFailures(plan),
+      moreFindings: () => [
+        ...lifecycle.siblings.findings(),
+        ...(this.#publisher?.findings() ?? []),
+      ],
+    });
+    this.#pollTimer = setInterval(() => void this.#poll().catch(onError), POLL_INTERVAL_MS);
+  }
 
-  function advertiserInputs({ plan, bindFailures }: Applied): AdvertiserInputs {
-    return {
-      plan: withPreservationFailures(plan),
-      bindFailures,
-      hookErrors: firewall?.errors() ?? {},
-      failing: dials.failing,
-      firewall: hostPorts && { hostPorts: hostPorts.hostPorts },
-    };
+  async start(): Promise<void> {
+    const { options, source } = this.#parts;
+    if (options.hooks === 'on') await this.#firewall?.check();
+    await this.#lifecycle.siblings.refresh();
+    await source.start(() => this.#reconciler.sourceChanged());
+    this.#reconciler.sourceChanged();
   }
-  /** Called when the applied plan, the hooks' errors or the failing dials change. */
-  function publishAndLog(): void {
-    const { applied } = reconciler;
-    if (applied && !applied.snapshot.stale && state.kind === 'running') {
-      publisher?.update(applied.snapshot, advertiser.advertisements(advertiserInputs(applied)));
-    }
-    reporter.changed();
-  }
-  function onApplied({ snapshot, plan, bindFailures }: Applied): void {
-    void siblings.announce();
-    firewall?.apply(hooksOf(plan, bindFailures));
-    staleFlows?.apply(proxiedUdpRoutes(plan, snapshot, bindFailures));
-    publishAndLog();
-  }
-  function onHeldBack(): void {
-    void siblings.announce();
-    reporter.changed();
-  }
-  const reconciler = new Reconciler({
-    options,
-    source,
-    relay,
-    siblings,
-    requestReturnRules: (plan) => returnRoutes?.request(plan),
-    onApplied,
-    onHeldBack,
-    onError,
-  });
-  const reporter = new Reporter({
-    ...parts,
-    relay,
-    firewall,
-    onError,
-    reconciler,
-    dials,
-    withPreservationFailures,
-    moreFindings: () => [...siblings.findings(), ...(publisher?.findings() ?? [])],
-  });
-  const poll = setInterval(() => {
-    Promise.all([reconciler.pollHost(), siblings.refresh(), dials.refresh()]).catch(onError);
-    hostPorts?.poll().catch(onError);
-  }, POLL_INTERVAL_MS);
 
-  const isReady = (): boolean =>
-    reconciler.applied !== undefined &&
-    !reconciler.applied.snapshot.stale &&
-    state.kind === 'running';
-  // Both ends of a hand-over: from now on it accepts a predecessor's sockets, and `stop` gives ours.
-  const rendezvous =
-    options.stateDir === undefined || process.platform !== 'linux'
-      ? undefined
-      : new Rendezvous({
-          folder: options.stateDir,
-          nodeAndScope: `${options.nodeName ?? ''} ${scopeOf(options)}`,
-          isReady,
-          relay,
-          log,
-        });
-
-  async function stop(): Promise<void> {
-    reconciler.stop();
-    reporter.stop();
+  async stop(): Promise<void> {
+    const { options, source } = this.#parts;
+    const { siblings, applied } = this.#lifecycle;
+    this.#reconciler.stop();
+    this.#reporter.stop();
+    this.#staleFlows?.stop();
     source.stop();
-    staleFlows?.stop();
-    // Whatever is not handed over is drained.
-    await rendezvous?.handOver();
+    this.#lifecycle.onStop();
+
+    // A process that never served has nothing to give. Whatever is not handed over is drained.
+    if (applied) await this.#rendezvous?.handOver();
+    this.#rendezvous?.close();
     const deadline = performance.now() + options.drainTimeoutMs;
-    await Promise.all([
-      relay.drain(options.drainTimeoutMs),
-      siblings.refresh().then(() => publisher?.stop({ withdraw: !siblings.hasServingSibling })),
-    ]);
+    await Promise.all([this.#relay.drain(options.drainTimeoutMs), this.#stopPublishing()]);
+
     // The hooks stay through the drain, so that a new client is refused and not left waiting.
     await siblings.refresh();
     const isLast = !siblings.hasServingSibling;
-    const remove = isLast && reconciler.applied !== undefined;
-    await Promise.all([firewall?.stop({ remove }), returnRoutes?.stop({ isLast, deadline })]);
-    clearInterval(poll);
+    await Promise.all([
+      this.#firewall?.stop({ remove: isLast && applied !== undefined }),
+      this.#returnRoutes?.stop({ isLast, deadline }),
+    ]);
+    clearInterval(this.#pollTimer);
     siblings.close();
-    await relay.destroy();
+    await this.#relay.destroy();
   }
 
-  try {
-    if (options.hooks === 'on') await firewall?.check();
+  abort(): Promise<void> {
+    return this.#relay.destroy();
+  }
+
+  isReady(): boolean {
+    return this.#lifecycle.isReady;
+  }
+
+  heldBack(): Finding | undefined {
+    const { state } = this.#lifecycle;
+    return state.kind === 'held-back' ? describeHeldBack(state.regression) : undefined;
+  }
+
+  hasSibling(): boolean {
+    return this.#lifecycle.siblings.hasSibling;
+  }
+
+  ping(): Promise<void> {
+    return this.#relay.ping();
+  }
+
+  report(): Promise<Report> {
+    return this.#reporter.report();
+  }
+
+  stats(): Promise<RelayStats> {
+    return this.#relay.stats();
+  }
+
+  async reportMetrics(): Promise<ReportMetrics> {
+    await this.#dials.refresh();
+    const { applied } = this.#lifecycle;
+    if (applied === undefined) return { portErrors: [] };
+    return this.#advertiser.reportMetrics(this.#advertiserInputs(applied));
+  }
+
+  sourceHealth(): SourceHealth {
+    return this.#parts.source.health();
+  }
+
+  /** Brings every part in line with the lifecycle's state. */
+  #follow(): void {
+    const { options, onReplaced } = this.#parts;
+    const { state, applied, ownsNode, siblings } = this.#lifecycle;
+    for (const writer of [this.#firewall, this.#returnRoutes, this.#publisher]) {
+      writer?.setPaused(!ownsNode);
+    }
+    if (state.kind === 'draining') {
+      if (siblings.successorWantsAdminPort(options.admin?.port)) onReplaced?.();
+      return;
+    }
+    if (applied) {
+      const { snapshot, plan, bindFailures } = applied;
+      this.#firewall?.apply(hooksOf(plan, bindFailures));
+      this.#staleFlows?.apply(proxiedUdpRoutes(plan, snapshot, bindFailures));
+    }
+    this.#publish();
+  }
+
+  /** Called when the state, the rules' errors or the failing dials change. */
+  #publish(): void {
+    const { applied, isReady } = this.#lifecycle;
+    if (applied && isReady) {
+      const inputs = this.#advertiserInputs(applied);
+      this.#publisher?.update(applied.snapshot, this.#advertiser.advertisements(inputs));
+    }
+    this.#reporter.changed();
+  }
+
+  async #stopPublishing(): Promise<void> {
+    const { siblings } = this.#lifecycle;
     await siblings.refresh();
-    await source.start(() => reconciler.sourceChanged());
+    await this.#publisher?.stop({ withdraw: !siblings.hasServingSibling });
+  }
+
+  /** Asks after everything that gives no notice of its changes. */
+  async #poll(): Promise<void> {
+    await Promise.all([
+      this.#reconciler.pollHost(),
+      this.#lifecycle.siblings.refresh(),
+      this.#dials.refresh(),
+      this.#hostPorts?.poll(),
+    ]);
+  }
+
+  #onFailingDials(): void {
+    // A transparent dial fails if someone has flushed the return rules.
+    if (this.#dials.failing.some((port) => port.isTransparent)) this.#returnRoutes?.checkNow();
+    this.#publish();
+  }
+
+  /** An error in one pass leaves the last plan serving, and the pass is tried again. */
+  #onError(error: unknown): void {
+    if (this.#lifecycle.state.kind === 'draining') return;
+    this.#parts.log.error({ err: error }, `cannot apply the change: ${messageOf(error)}`);
+  }
+
+  #withPreservationFailures(plan: Plan): Plan {
+    return this.#returnRoutes?.withFailures(plan) ?? plan;
+  }
+
+  #advertiserInputs({ plan, bindFailures }: Applied): AdvertiserInputs {
+    return {
+      plan: this.#withPreservationFailures(plan),
+      bindFailures,
+      hookErrors: this.#firewall?.errors() ?? {},
+      failing: this.#dials.failing,
+      firewall: this.#hostPorts && { hostPorts: this.#hostPorts.hostPorts },
+    };
+  }
+}
+
+/** Rejects, and leaves nothing running, if the source or the hooks cannot start. */
+export async function startInstance(parts: InstanceParts): Promise<Instance> {
+  const instance = new RunningInstance(parts);
+  try {
+    await instance.start();
   } catch (error) {
-    await stop();
+    await instance.stop();
     throw error;
   }
-  reconciler.sourceChanged();
-  return {
-    isReady,
-    heldBack: () => reconciler.heldBack && describeHeldBack(reconciler.heldBack.regression),
-    hasSibling: () => siblings.hasSibling,
-    ping: () => relay.ping(),
-    report: () => reporter.report(),
-    stats: () => relay.stats(),
-    async reportMetrics() {
-      await dials.refresh();
-      const { applied } = reconciler;
-      return applied ? advertiser.reportMetrics(advertiserInputs(applied)) : { portErrors: [] };
-    },
-    sourceHealth: () => source.health(),
-    stop() {
-      if (state.kind === 'running') state = { kind: 'stopping', stopped: stop() };
-      return state.stopped;
-    },
-    abort: () => relay.destroy(),
-  };
+  return instance;
 }

@@ -1,6 +1,4 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { SiblingWatch } from '../handover/sibling-watch.ts';
-import { type HeldBack, UpdateGate } from '../handover/update-gate.ts';
 import type { HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
 import type { BindFailures, Relay, RelayedService, RelayPlan } from '../model/relay.ts';
@@ -13,10 +11,11 @@ import { relayedServices } from '../plan/output/listeners.ts';
 import { Planner } from '../plan/planner.ts';
 import type { Plan } from '../plan/types.ts';
 import { HostView } from './host-view.ts';
+import type { Applied, Lifecycle } from './lifecycle.ts';
 
 const RETRY_MS = 1000;
 /** Bounds how long a port stays closed after a predecessor that drains has freed it. */
-const HANDOVER_RETRY_MS = 100;
+const SIBLING_POLL_MS = 100;
 /** How long a change may wait for new return rules, since every other Service's waits too. */
 const RETURN_RULES_WAIT_MS = 1000;
 const SOCKET_SCAN_MS = 2000;
@@ -31,24 +30,13 @@ interface DesiredState {
   services: RelayedService[];
 }
 
-/** The actual state: the plan that the data plane has, and which of its binds failed. */
-export interface Applied {
-  snapshot: Snapshot;
-  plan: Plan;
-  bindFailures: BindFailures;
-}
-
 export interface ReconcilerParts {
   options: Options;
   source: Source;
   relay: Relay;
-  siblings: SiblingWatch;
+  lifecycle: Pick<Lifecycle, 'siblings' | 'applied' | 'mayStart' | 'onApplied'>;
   /** See `ReturnRoutes.request`. */
   requestReturnRules?: (plan: Plan) => Promise<void> | undefined;
-  /** Called whenever the plan or what is bound has changed. */
-  onApplied: (applied: Applied) => void;
-  /** Called whenever `heldBack` has a new value. */
-  onHeldBack: () => void;
   onError: (error: unknown) => void;
 }
 
@@ -56,45 +44,34 @@ function hasFailure(bindFailures: BindFailures, kind: string): boolean {
   return Object.values(bindFailures).some((failure) => failure.kind === kind);
 }
 
-function retryDelayMs(bindFailures: BindFailures): number {
-  if (Object.keys(bindFailures).length === 0) return Infinity;
-  return hasFailure(bindFailures, 'handover') ? HANDOVER_RETRY_MS : RETRY_MS;
-}
-
 /** The control loop: it plans from the current objects and host, and applies the plan to the data plane. */
 export class Reconciler {
   readonly #parts: ReconcilerParts;
   readonly #planner: Planner;
   readonly #host = new HostView();
-  readonly #gate: UpdateGate;
   readonly #loop: Loop;
   /** A separate loop, so that no plan waits for /proc/net to be read. */
   readonly #socketScan: Loop;
+  /** Runs while a sibling has ports of ours, and costs far less than a pass. */
+  readonly #siblingPoll: Loop;
   /** Undefined when it must be planned again. */
   #desired: DesiredState | undefined;
-  #applied: Applied | undefined;
   #inUse = NOTHING_IN_USE;
   #stopped = false;
 
   constructor(parts: ReconcilerParts) {
     this.#parts = parts;
     this.#planner = new Planner(parts.options);
-    this.#gate = new UpdateGate(parts.options, parts.siblings, parts.onHeldBack);
     this.#loop = new Loop(() => this.#reconcile(), { onError: parts.onError });
     this.#socketScan = new Loop(() => this.#scanSockets(), { onError: parts.onError });
+    this.#siblingPoll = new Loop(() => this.#pollSiblingPorts(), { onError: parts.onError });
   }
 
-  /** Undefined until the first full snapshot is applied. */
-  get applied(): Applied | undefined {
-    return this.#applied;
+  get #applied(): Applied | undefined {
+    return this.#parts.lifecycle.applied;
   }
 
-  /** Only ever set while nothing has been applied. */
-  get heldBack(): HeldBack | undefined {
-    return this.#applied === undefined ? this.#gate.heldBack : undefined;
-  }
-
-  /** Resolves once `applied` has caught up with what the data plane is doing. */
+  /** Resolves once the lifecycle has caught up with what the data plane is doing. */
   whenIdle(): Promise<void> {
     return this.#loop.whenIdle();
   }
@@ -114,6 +91,13 @@ export class Reconciler {
     this.#stopped = true;
     this.#loop.stop();
     this.#socketScan.stop();
+    this.#siblingPoll.stop();
+  }
+
+  async #pollSiblingPorts(): Promise<number> {
+    if (await this.#parts.relay.waitsForSibling()) return SIBLING_POLL_MS;
+    this.#loop.wake();
+    return Infinity;
   }
 
   async #scanSockets(): Promise<number> {
@@ -142,7 +126,8 @@ export class Reconciler {
   }
 
   #siblingPorts(): Omit<RelayPlan, 'services'> {
-    const { options, siblings } = this.#parts;
+    const { options } = this.#parts;
+    const { siblings } = this.#parts.lifecycle;
     const heldOff = options.stateDir === undefined ? undefined : siblings.heldOff;
     return { boundBySibling: siblings.listeners, heldOff };
   }
@@ -152,13 +137,13 @@ export class Reconciler {
    * siblings again, and apply once more if their answer has changed.
    */
   async #apply({ services, host }: DesiredState): Promise<BindFailures> {
-    const { relay, siblings } = this.#parts;
+    const { relay, lifecycle } = this.#parts;
     const { foreignSockets } = this.#host;
     const subnets = host.addresses.map(({ subnet }) => subnet);
     const known = this.#siblingPorts();
     const bindFailures = await relay.apply({ services, foreignSockets, subnets, ...known });
     if (!hasFailure(bindFailures, 'busy')) return bindFailures;
-    await siblings.refresh();
+    await lifecycle.siblings.refresh();
     const latest = this.#siblingPorts();
     if (this.#stopped || isDeepStrictEqual(known, latest)) return bindFailures;
     return relay.apply({ services, foreignSockets, subnets, ...latest });
@@ -205,7 +190,7 @@ export class Reconciler {
       await Promise.all([probing, this.#host.readSockets(plan, {})]);
       if (this.#host.facts !== desired.host) return 0;
       // Binding nothing meanwhile avoids a race with the predecessor for a new Service's ports.
-      if (!(await this.#gate.allows(plan, snapshot))) return RETRY_MS;
+      if (!(await this.#parts.lifecycle.mayStart(plan, snapshot))) return RETRY_MS;
     }
     // A probe that has changed the reachable nodes has also woken the loop.
     if (this.#stopped || this.#host.facts.reachable !== desired.host.reachable) return Infinity;
@@ -217,7 +202,8 @@ export class Reconciler {
     // Replanning at once means that no hook, status or report shows the failed attempt.
     if (this.#needsReplan(plan, bindFailures)) return this.#reconcile();
     this.#commit({ snapshot, plan, bindFailures });
-    return retryDelayMs(bindFailures);
+    if (hasFailure(bindFailures, 'handover')) this.#siblingPoll.wake(SIBLING_POLL_MS);
+    return Object.keys(bindFailures).length > 0 ? RETRY_MS : Infinity;
   }
 
   #commit(applied: Applied): void {
@@ -229,7 +215,6 @@ export class Reconciler {
     // A new hostNetwork pod may be listening already, which its port's other addresses wait for.
     const knownPods = last && hostPodsOf(last.plan);
     if (!isDeepStrictEqual(knownPods, hostPodsOf(plan))) this.#socketScan.wake();
-    this.#applied = applied;
-    this.#parts.onApplied(applied);
+    this.#parts.lifecycle.onApplied(applied);
   }
 }

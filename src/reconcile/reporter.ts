@@ -16,7 +16,8 @@ import type { Plan, ServicePlan } from '../plan/types.ts';
 import type { DialWatch } from './dial-watch.ts';
 import { ChangeLog } from './change-log.ts';
 import { findOwningProcesses, firewallFacts } from './inspect-host.ts';
-import type { Applied, Reconciler } from './reconciler.ts';
+import type { Applied, Lifecycle } from './lifecycle.ts';
+import type { Reconciler } from './reconciler.ts';
 
 export interface ReporterParts {
   options: Options;
@@ -25,7 +26,8 @@ export interface ReporterParts {
   relay: Relay;
   firewall?: Firewall;
   log: Logger;
-  reconciler: Pick<Reconciler, 'applied' | 'heldBack' | 'whenIdle'>;
+  lifecycle: Lifecycle;
+  reconciler: Pick<Reconciler, 'whenIdle'>;
   dials: DialWatch;
   /** Adds to a plan the current reasons why clients' addresses cannot be preserved. */
   withPreservationFailures: (plan: Plan) => Plan;
@@ -44,7 +46,6 @@ export class Reporter {
   /** For the log's reports. Valid until the binds or the hooks' errors, which make `key`, change. */
   #cache:
     { key: string; outcome: ApplyResult; known: WeakMap<ServicePlan, ServiceReport> } | undefined;
-  #isDraining = false;
 
   constructor(parts: ReporterParts) {
     this.#parts = parts;
@@ -60,12 +61,12 @@ export class Reporter {
   }
 
   stop(): void {
-    this.#isDraining = true;
     this.#loop.stop();
   }
 
   async report(): Promise<Report> {
-    const { relay, reconciler, dials, withPreservationFailures, moreFindings } = this.#parts;
+    const { relay, lifecycle, reconciler, dials, withPreservationFailures, moreFindings } =
+      this.#parts;
     const [firewall, { ports: stats, core }, { options, drift }] = await Promise.all([
       firewallFacts(this.#parts.options),
       relay.stats(),
@@ -74,7 +75,7 @@ export class Reporter {
     ]);
     // A port may already answer while its pass is still running. Do not report the state before it.
     await reconciler.whenIdle();
-    const state = reconciler.applied;
+    const state = lifecycle.applied;
     if (state === undefined) {
       const unready = this.#unreadyReport();
       return { ...unready, core, findings: [...drift, ...unready.findings] };
@@ -87,7 +88,7 @@ export class Reporter {
       this.#sourceNow(),
     );
     const served = this.#withDialFailures(planned, state, options);
-    const report = this.#isDraining ? withDraining(served) : served;
+    const report = lifecycle.state.kind === 'draining' ? withDraining(served) : served;
     return { ...report, core, findings: [...drift, ...moreFindings(), ...report.findings] };
   }
 
@@ -104,8 +105,8 @@ export class Reporter {
   }
 
   async #logChanges(): Promise<void> {
-    const { options, reconciler, firewall, withPreservationFailures, onReport } = this.#parts;
-    const state = reconciler.applied;
+    const { options, lifecycle, firewall, withPreservationFailures, onReport } = this.#parts;
+    const state = lifecycle.applied;
     if (state === undefined) return this.#changeLog.record(this.#unreadyReport());
     const key = JSON.stringify([state.bindFailures, firewall?.errors()]);
     if (key !== this.#cache?.key) {
@@ -131,10 +132,10 @@ export class Reporter {
 
   /** The plan's own warnings, such as a `--bind` that matches nothing, say why it is held back. */
   #unreadyReport(): Report {
-    const { options, reconciler } = this.#parts;
+    const { options, lifecycle } = this.#parts;
     const report = emptyReport(options, this.#sourceNow());
-    if (reconciler.heldBack === undefined) return report;
-    const { plan, regression } = reconciler.heldBack;
+    if (lifecycle.state.kind !== 'held-back') return report;
+    const { plan, regression } = lifecycle.state;
     return {
       ...report,
       findings: [describeHeldBack(regression), ...plan.reasons.map(describeHost)],

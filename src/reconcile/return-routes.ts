@@ -17,10 +17,7 @@ const POLL_INTERVAL_MS = 1000;
 const EXIT_POLL_INTERVAL_MS = 200;
 const NO_FAILURES: PreservationFailures = { lacks: undefined, ruleErrors: {} };
 
-export interface ReturnRoutesParts extends Pick<
-  FirewallSettings,
-  'log' | 'isSuperseded' | 'owner'
-> {
+export interface ReturnRoutesParts extends Pick<FirewallSettings, 'log' | 'owner'> {
   relay: Pick<Relay, 'routeReplies'>;
   markBit: number;
   /** Whether a predecessor or a successor runs, whose connections may need the rules. */
@@ -75,6 +72,10 @@ export class ReturnRoutes {
     return needsMore ? new Promise((resolve) => (this.#onTried = resolve)) : undefined;
   }
 
+  setPaused(isPaused: boolean): void {
+    this.#rules.setPaused(isPaused);
+  }
+
   /** Looks for flushed rules now, and not at the next periodic check. */
   checkNow(): void {
     for (const family of this.#maybeInstalled) this.#rules.of(family).checkNow();
@@ -105,7 +106,7 @@ export class ReturnRoutes {
   }
 
   async #step(): Promise<number> {
-    const { relay, markBit, hasSibling, isSuperseded } = this.#parts;
+    const { relay, markBit, hasSibling } = this.#parts;
     const requested = [...(this.#requested ?? [])];
     const onTried = this.#onTried;
     // Read first: a predecessor that has gone has already handed over all its sockets.
@@ -125,8 +126,8 @@ export class ReturnRoutes {
     const ruleErrors = this.#rules.errors();
     for (const family of routed) delete ruleErrors[family];
     const isTried = (family: Family): boolean => routed.includes(family) || family in ruleErrors;
-    // Once a successor owns the rules, we would wait for ever.
-    if (lacks || isSuperseded() || requested.every(isTried)) onTried?.();
+    // While paused no rule goes in, and we would wait for ever.
+    if (lacks || this.#rules.isPaused || requested.every(isTried)) onTried?.();
     this.#recordFailures(
       needed.length + requested.length > 0 ? { lacks, ruleErrors } : NO_FAILURES,
     );

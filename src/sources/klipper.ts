@@ -38,12 +38,11 @@ function entriesOf(list = ''): string[] {
 }
 
 function readDestinations(env: Environment): string[] {
-  const variable = !env.DEST_IPS?.trim() && env.DEST_IP ? 'DEST_IP' : 'DEST_IPS';
-  const entries = entriesOf(env[variable]);
-  if (entries.length === 0) bad(variable, '', 'a list of IP addresses');
+  const entries = entriesOf(env.DEST_IPS);
+  if (entries.length === 0) bad('DEST_IPS', '', 'a list of IP addresses');
   return entries.map((entry) => {
     const address = parseIp(entry);
-    return address && isUnicast(address) ? address : bad(variable, entry, "a host's IP address");
+    return address && isUnicast(address) ? address : bad('DEST_IPS', entry, "a host's IP address");
   });
 }
 

@@ -46,7 +46,6 @@ function fullLeaseFinding({ omitted }: Encoded): Finding | undefined {
  */
 export class NodeLease {
   readonly #deps: NodeModeDeps;
-  readonly #isSuperseded: () => boolean;
   readonly #name: string;
   readonly #path: string;
   readonly #loop: Loop;
@@ -57,13 +56,13 @@ export class NodeLease {
   #wanted: LeaseAnnotations | undefined;
   /** The annotations in the API server's last answer. Undefined when they are not known. */
   #stored: LeaseAnnotations | undefined;
+  #isPaused = false;
   #failing = false;
   #renewAt = 0;
   #renewFastUntil = 0;
 
-  constructor(deps: NodeModeDeps, isSuperseded: () => boolean) {
+  constructor(deps: NodeModeDeps) {
     this.#deps = deps;
-    this.#isSuperseded = isSuperseded;
     this.#name = nodeLeaseName(deps.group, deps.nodeName);
     this.#path = `${leasesPath(deps.leaseNamespace)}/${this.#name}`;
     this.#loop = statusLoop(deps, WRITE_GAP_MS, () => this.#step());
@@ -71,6 +70,11 @@ export class NodeLease {
 
   update(services: Service[], advertisements: Advertisement[]): void {
     this.#input = { services, advertisements };
+    this.#loop.wake();
+  }
+
+  setPaused(isPaused: boolean): void {
+    this.#isPaused = isPaused;
     this.#loop.wake();
   }
 
@@ -90,7 +94,7 @@ export class NodeLease {
   async stop(withdraw: boolean): Promise<void> {
     this.#loop.stop();
     this.#stopped.abort();
-    if (!withdraw || this.#wanted === undefined || this.#isSuperseded()) return;
+    if (!withdraw || this.#wanted === undefined) return;
     const { client, log } = this.#deps;
     const body = { spec: { holderIdentity: null } };
     await client
@@ -104,9 +108,9 @@ export class NodeLease {
     const { problems, leaseNamespace, timings } = this.#deps;
     this.#encode();
     if (this.#wanted === undefined) return Infinity;
-    if (this.#isSuperseded()) {
+    if (this.#isPaused) {
       this.#stored = undefined;
-      return WRITE_GAP_MS;
+      return Infinity;
     }
     // A change is written at once, unless the last write failed and its retry is not yet due.
     const changed = !isDeepStrictEqual(this.#wanted, this.#stored);

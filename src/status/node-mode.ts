@@ -15,9 +15,9 @@ export class NodeMode implements ModePublisher {
   #controller: StatusController | undefined;
   #objects: ClusterObjects = { services: [], slices: [] };
 
-  constructor(deps: NodeModeDeps, isSuperseded: () => boolean) {
+  constructor(deps: NodeModeDeps) {
     this.#deps = deps;
-    this.#lease = new NodeLease(deps, isSuperseded);
+    this.#lease = new NodeLease(deps);
   }
 
   update(objects: ClusterObjects, advertisements: Advertisement[]): void {
@@ -29,6 +29,10 @@ export class NodeMode implements ModePublisher {
       onChange: () => this.#followElection(),
       onNewLeader: () => this.#lease.renewForNewLeader(),
     });
+  }
+
+  setPaused(isPaused: boolean): void {
+    this.#lease.setPaused(isPaused);
   }
 
   async stop({ withdraw }: { withdraw: boolean }): Promise<void> {

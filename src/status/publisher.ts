@@ -12,21 +12,16 @@ import { groupOf } from './names.ts';
 import { NodeMode } from './node-mode.ts';
 import { Problems } from './problems.ts';
 
-interface PublisherSettings extends Omit<PublisherDeps, 'problems'> {
-  /** True while a successor on this node has taken over the node's Lease. */
-  isSuperseded: () => boolean;
-}
-
-interface Publisher extends ModePublisher {
+export interface Publisher extends Required<ModePublisher> {
   /** The current reasons why status may be wrong or out of date. */
   findings(): Finding[];
 }
 
-function modePublisherFor(deps: PublisherDeps, isSuperseded: () => boolean): ModePublisher {
+function modePublisherFor(deps: PublisherDeps): ModePublisher {
   const { client, options } = deps;
   const { nodeName, leaseNamespace = client.podNamespace ?? 'kube-system' } = options;
   if (nodeName === undefined) return new LocalMode(deps);
-  return new NodeMode({ ...deps, nodeName, leaseNamespace, group: groupOf(options) }, isSuperseded);
+  return new NodeMode({ ...deps, nodeName, leaseNamespace, group: groupOf(options) });
 }
 
 /** Writes Service status and Events. It sends nothing before the first `update`. */
@@ -35,15 +30,15 @@ export function startPublisher({
   options,
   timings,
   log,
-  isSuperseded,
-}: PublisherSettings): Publisher {
+}: Omit<PublisherDeps, 'problems'>): Publisher {
   const problems = new Problems(log);
-  const mode = modePublisherFor({ client, options, timings, log, problems }, isSuperseded);
+  const mode = modePublisherFor({ client, options, timings, log, problems });
   let stopping: Promise<void> | undefined;
   return {
     update(objects, advertisements) {
       if (stopping === undefined) mode.update(objects, advertisements);
     },
+    setPaused: (isPaused) => mode.setPaused?.(isPaused),
     findings: () => problems.findings(),
     stop: (request) => (stopping ??= mode.stop(request)),
   };

@@ -147,12 +147,13 @@ describe.each(['nft', 'legacy'])('in %s', (backend) => {
     await expect.poll(() => chainLines(host, backend)).toEqual([]);
   });
 
-  test("on stand-by, neither a change nor the stop touches the successor's rules", async () => {
+  test("while paused, neither a change nor the stop touches the successor's rules", async () => {
     const { host, tools, firewall: successor } = await setUp();
     successor.apply([WEB]);
     await expect.poll(() => hookRules(host, backend)).toHaveLength(1);
     await successor.stop({ remove: false });
-    const old = startFirewall(tools.execOptions, { isSuperseded: () => true });
+    const old = startFirewall(tools.execOptions);
+    old.setPaused(true);
     old.apply([DNS]);
     await sleep(500);
     await old.stop({ remove: true });

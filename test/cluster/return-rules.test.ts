@@ -31,7 +31,7 @@ async function setUp(programs = [...IPTABLES, 'ip']) {
     procNet: `/proc/${host.spawn(['sleep', '600']).pid}/net`,
   });
   function start(owner = '') {
-    const settings = { log: recordingLog(), onChange() {}, isSuperseded: () => false, owner };
+    const settings = { log: recordingLog(), onChange() {}, owner };
     const keepers = new RuleSyncers(
       { ...settings, execOptions: tools.execOptions, checkIntervalMs: 200 },
       (family, tag) => new ReturnRules(family, tag),

@@ -36,8 +36,8 @@ test('SRC_PORT is relayed on every address, with no admin listener and no rule',
   expect(await svclb.stop()).toBe(0);
 });
 
-test('UDP is relayed to the older DEST_IP', async () => {
-  startAsKlipper({ DEST_PROTO: 'UDP', DEST_IP: destinations.ipv4 });
+test('UDP is relayed too', async () => {
+  startAsKlipper({ DEST_PROTO: 'UDP', DEST_IPS: destinations.ipv4 });
   await expect.poll(() => askBoth(at(node.ipv4, 80), { on: client })).toEqual(['refused', 'ipv4']);
 });
 

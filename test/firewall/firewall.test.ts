@@ -117,14 +117,14 @@ test('a burst of changes makes one more write, of the last', async () => {
   expect(tools.calls('restore')).toEqual(Array(2).fill('iptables-nft-restore -w 5 --noflush'));
 });
 
-test('on stand-by it runs nothing, and takes over when the successor goes', async () => {
+test('while paused it runs nothing, and takes over when the successor goes', async () => {
   const tools = scriptedTools(WORKING);
-  let isSuperseded = true;
-  const firewall = startFirewall(tools.execOptions, { isSuperseded: () => isSuperseded });
+  const firewall = startFirewall(tools.execOptions);
+  firewall.setPaused(true);
   firewall.apply([WEB]);
   await sleep(QUIET_MS);
   expect(tools.calls()).toEqual([]);
-  isSuperseded = false;
+  firewall.setPaused(false);
   await expect.poll(() => tools.calls('restore')).not.toEqual([]);
 });
 

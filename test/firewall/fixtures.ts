@@ -50,7 +50,7 @@ export function scriptedTools(
 
 export function startFirewall(execOptions: ExecOptions, settings: Partial<FirewallSettings> = {}) {
   const log = recordingLog();
-  const defaults = { log, onChange() {}, isSuperseded: () => false, checkIntervalMs: 50 };
+  const defaults = { log, onChange() {}, checkIntervalMs: 50 };
   const firewall = new Firewall({ ...defaults, execOptions, ...settings });
   onCleanup(() => firewall.stop({ remove: false }));
   return Object.assign(firewall, { log });

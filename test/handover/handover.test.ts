@@ -16,6 +16,7 @@ import {
   openUdp,
   serviceWith,
   startBackend,
+  Svclb,
   tempDir,
 } from '../support/index.ts';
 import { CAN_HAND_OVER, node } from './update.ts';
@@ -230,6 +231,26 @@ describe.runIf(CAN_HAND_OVER)('a successor', () => {
     expect(readdirSync(stateDir).filter((name) => name.endsWith('.sock'))).toHaveLength(1);
   });
 });
+
+test.runIf(CAN_HAND_OVER)(
+  'a second svclb that fails to start is not noticed by the first',
+  async () => {
+    const [port, backend, { start, stateDir }] = [await freePort(), await startBackend(), node()];
+    const first = await start(serviceWith('a', port, [backend]));
+    const second = new Svclb(
+      ['-f', join(tempDir(), 'missing.yaml'), '--state-dir', stateDir],
+      await freePort(),
+      {},
+    );
+    expect((await second.exited).code).toBe(2);
+    expect(second.output).toContain('missing.yaml');
+    expect(second.output).not.toMatch(/hand(ed|ing) over/);
+    expect(await askTcp(port)).toBe('ping');
+    expect(readdirSync(stateDir).filter((name) => name.endsWith('.sock'))).toHaveLength(1);
+    expect(await first.stop()).toBe(0);
+    expect(first.output).not.toContain('predecessor');
+  },
+);
 
 describe.runIf(CAN_HAND_OVER)('a predecessor drains, and says why,', () => {
   const lowLimit = { wrapper: ['sh', '-c', 'ulimit -n 128 && exec "$@"', 'sh'] };

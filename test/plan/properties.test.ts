@@ -158,7 +158,7 @@ async function afterAndAfresh(events) {
       await vi.advanceTimersByTimeAsync(pauseMs);
     }
     await vi.advanceTimersByTimeAsync(3 * HOLD_OFF_MS);
-    const { plan, bindFailures } = reconciler.applied!;
+    const { plan, bindFailures } = parts.lifecycle.applied;
     const sockets = [...host.sockets.keys()].toSorted();
     reconciler.stop();
     parts.stop();

@@ -51,8 +51,14 @@ export class SimulatedHost {
     return {
       options: ON_NODE,
       relay: { apply },
-      siblings: { refresh: async () => {}, listeners: [], served: [] },
-      onApplied() {},
+      lifecycle: {
+        siblings: { refresh: async () => {}, listeners: [] },
+        applied: undefined,
+        mayStart: async () => true,
+        onApplied(applied) {
+          this.applied = applied;
+        },
+      },
       onHeldBack() {},
       stop: () => listeners.closeAll(),
     };

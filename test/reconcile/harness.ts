@@ -1,5 +1,5 @@
 import { vi } from 'vitest';
-import { SiblingWatch } from '../../src/handover/sibling-watch.ts';
+import { Lifecycle } from '../../src/reconcile/lifecycle.ts';
 import { Reconciler } from '../../src/reconcile/reconciler.ts';
 import { startPlane } from '../dataplane/harness.ts';
 import { LOCAL, ON_NODE, service, slice, snapshotOf, tcp } from '../plan/fixtures.ts';
@@ -36,13 +36,15 @@ export function sourceOf(objects?: any[]): any {
 /** The control loop, on the real host and a real data plane. */
 export function startReconciler(more = {}) {
   const options = { ...ON_LOOPBACK, ...more };
+  const onChange = vi.fn();
+  const lifecycle = new Lifecycle(options).on('change', onChange);
+  onCleanup(() => lifecycle.siblings.close());
+  const onApplied = vi.spyOn(lifecycle, 'onApplied');
   const parts = {
     options,
     source: sourceOf(),
     relay: startPlane(),
-    siblings: new SiblingWatch(options, vi.fn(), vi.fn()),
-    onApplied: vi.fn(),
-    onHeldBack: vi.fn(),
+    lifecycle,
     onError: vi.fn(),
   };
   const reconciler = new Reconciler(parts);
@@ -54,8 +56,8 @@ export function startReconciler(more = {}) {
   /** Resolves when the source's latest snapshot is applied. */
   function apply(objects: any[]) {
     setObjects(objects);
-    const isCurrent = () => reconciler.applied?.snapshot === parts.source.snapshot();
-    return waitFor('the plan to be applied', () => (isCurrent() ? reconciler.applied : undefined));
+    const isCurrent = () => lifecycle.applied?.snapshot === parts.source.snapshot();
+    return waitFor('the plan to be applied', () => (isCurrent() ? lifecycle.applied : undefined));
   }
-  return { ...parts, reconciler, setObjects, apply };
+  return { ...parts, reconciler, onChange, onApplied, setObjects, apply };
 }

@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from 'vitest';
-import { descriptionOf } from '../../src/handover/sibling-watch.ts';
 import { Siblings } from '../../src/handover/siblings.ts';
+import { descriptionOf } from '../../src/reconcile/lifecycle.ts';
 import { ON_NODE, planned } from '../plan/fixtures.ts';
 import { askTcp, freePort, freePorts, onCleanup, startBackend } from '../support/index.ts';
 import { keyOf, serviceAt, startReconciler } from './harness.ts';
@@ -11,11 +11,11 @@ test('nothing is applied before the first snapshot, and each later one reaches t
     startBackend({ name: 'a' }),
     startBackend({ name: 'b' }),
   ]);
-  const { reconciler, source, apply } = startReconciler();
+  const { reconciler, lifecycle, source, apply } = startReconciler();
   reconciler.sourceChanged();
   await expect.poll(() => source.snapshot).toHaveBeenCalled();
   await reconciler.whenIdle();
-  expect(reconciler.applied).toBeUndefined();
+  expect(lifecycle.applied).toBeUndefined();
   expect(await askTcp(port)).toBe('refused');
 
   await apply(serviceAt('web', port, a));
@@ -38,12 +38,12 @@ test('changes that arrive together make one plan, of the last of them', async ()
 
 test('a busy port is reported, and bound once it is free although no object changes', async () => {
   const [program, pod] = await Promise.all([startBackend(), startBackend({ name: 'pod' })]);
-  const { reconciler, apply } = startReconciler();
+  const { lifecycle, apply } = startReconciler();
   const { bindFailures } = await apply(serviceAt('web', program.port, pod));
   expect(bindFailures).toEqual({ [keyOf(program.port)]: { kind: 'busy' } });
 
   program.close();
-  await expect.poll(() => reconciler.applied?.bindFailures).toEqual({});
+  await expect.poll(() => lifecycle.applied?.bindFailures).toEqual({});
   expect(await askTcp(program.port)).toBe('pod');
 });
 
@@ -109,19 +109,61 @@ describe.runIf(process.platform === 'linux')('beside a predecessor', () => {
     expect(bindFailures).toEqual({ [keyOf(port)]: { kind: 'handover' } });
   });
 
+  test('the ports are bound as soon as a predecessor that drains frees them', async () => {
+    const [pod, ...old] = await Promise.all([
+      startBackend({ name: 'pod' }),
+      startBackend(),
+      startBackend(),
+      startBackend(),
+    ]);
+    const listeners = old.map(({ port }) => keyOf(port));
+    const { options } = await predecessor(() => ({ listeners, draining: false }));
+    const { relay, lifecycle, apply } = startReconciler(options);
+    await apply(old.flatMap(({ port }) => serviceAt(`web-${port}`, port, pod)));
+    expect(await relay.waitsForSibling()).toBe(true);
+
+    // Its last answer still lists them.
+    for (const socket of old) socket.close();
+    await expect.poll(() => lifecycle.applied?.bindFailures).toEqual({});
+    expect(await Promise.all(old.map(({ port }) => askTcp(port)))).toEqual(['pod', 'pod', 'pod']);
+    expect(await relay.waitsForSibling()).toBe(false);
+  });
+
+  test('one port that the predecessor frees alone is bound once its answer omits it', async () => {
+    const [pod, kept, freed] = await Promise.all([
+      startBackend({ name: 'pod' }),
+      startBackend(),
+      startBackend(),
+    ]);
+    const listeners = [keyOf(kept.port), keyOf(freed.port)];
+    const { options } = await predecessor(() => ({ listeners, draining: false }));
+    const { lifecycle, apply } = startReconciler(options);
+    await apply([...serviceAt('a', kept.port, pod), ...serviceAt('b', freed.port, pod)]);
+
+    freed.close();
+    listeners.pop();
+    await lifecycle.siblings.refresh();
+    await expect.poll(() => askTcp(freed.port)).toBe('pod');
+    await expect
+      .poll(() => lifecycle.applied?.bindFailures)
+      .toEqual({ [keyOf(kept.port)]: { kind: 'handover' } });
+  });
+
   test('a first plan that would serve less binds nothing until the predecessor has gone', async () => {
     const [port, pod] = await Promise.all([freePort(), startBackend({ name: 'pod' })]);
     const { siblings, options } = await predecessor(serving(`192.0.2.10:${port}/TCP`));
-    const { reconciler, setObjects, onHeldBack } = startReconciler(options);
+    const { reconciler, lifecycle, setObjects, onChange } = startReconciler(options);
     setObjects(serviceAt('web', port, pod));
-    await expect.poll(() => reconciler.heldBack?.regression).toBe('only-loopback');
-    expect(onHeldBack).toHaveBeenCalledOnce();
+    await expect
+      .poll(() => lifecycle.state)
+      .toMatchObject({ kind: 'held-back', regression: 'only-loopback' });
+    expect(onChange).toHaveBeenCalledOnce();
     expect(await askTcp(port)).toBe('refused');
 
     siblings.close();
     await expect.poll(() => askTcp(port)).toBe('pod');
     await reconciler.whenIdle();
-    expect(reconciler.heldBack).toBeUndefined();
+    expect(lifecycle.state.kind).toBe('serving');
   });
 
   test('--force-update applies that plan at once', async () => {
@@ -146,9 +188,12 @@ describe.runIf(process.platform === 'linux')('beside a predecessor', () => {
   ])(
     "the relay's first plan and a sibling's busy ports, when %s",
     async (_, theirs, ours, heldOff) => {
-      const state: any = { applied: { plan: planned([]).plan, bindFailures: BINDS } };
+      const state: any = {
+        kind: 'serving',
+        applied: { plan: planned([]).plan, bindFailures: BINDS },
+      };
       const { options } = await predecessor(() =>
-        descriptionOf(state, { ...ON_NODE, stateDir: theirs }, false),
+        descriptionOf(state, { ...ON_NODE, stateDir: theirs }),
       );
       const { relay, apply } = startReconciler({ ...options, stateDir: ours });
       const applying = vi.spyOn(relay, 'apply');

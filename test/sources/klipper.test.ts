@@ -26,8 +26,8 @@ test.each([',', ' ', ', '])('reads a dual-stack pod of k3s, with lists joined by
   });
 });
 
-test('takes the older DEST_IP, and a bare address as a range', () => {
-  expect(snapshotOf({ DEST_IPS: '', DEST_IP: '10.0.0.1', SRC_RANGES: '10.1.1.1' })).toMatchObject({
+test('takes a bare address as a range', () => {
+  expect(snapshotOf({ DEST_IPS: '10.0.0.1', SRC_RANGES: '10.1.1.1' })).toMatchObject({
     services: [{ sourceRanges: ['10.1.1.1/32'] }],
     slices: [{ endpoints: [{ address: '10.0.0.1' }] }],
   });

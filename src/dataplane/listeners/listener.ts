@@ -170,6 +170,12 @@ export class LiveListener implements Frontend {
       this.#enter({ kind: 'busy' });
   }
 
+  /** A sibling has the port, so finding it in use starts no hold-off for a while. */
+  leaveToSibling(): BindFailure {
+    this.#enter({ kind: 'wanted', graceUntil: performance.now() + this.#options.handoverGraceMs });
+    return { kind: 'handover' };
+  }
+
   /**
    * Binds the listener, or returns why it is not bound. A listener with no backends is bound too,
    * to learn whether it could be, and is closed before it can accept a client.
@@ -178,10 +184,9 @@ export class LiveListener implements Frontend {
    * test is skipped, because it could collide with the other program's own bind.
    */
   async tryBind(isBoundBySibling: boolean, looksFree: boolean): Promise<BindFailure | undefined> {
-    const { budget, handoverGraceMs } = this.#options;
-    if (!budget.hasRoomForListener()) return { kind: 'failed', code: 'EMFILE' };
+    if (!this.#options.budget.hasRoomForListener()) return { kind: 'failed', code: 'EMFILE' };
     const now = performance.now();
-    if (isBoundBySibling) this.#enter({ kind: 'wanted', graceUntil: now + handoverGraceMs });
+    if (isBoundBySibling) this.leaveToSibling();
     const state = this.#state;
     const graceUntil = state.kind === 'wanted' ? state.graceUntil : NO_GRACE;
     const holdOffEnd = this.#holdOffEnd(now);

@@ -13,6 +13,8 @@ export class Listeners {
   readonly #options: ListenerOptions;
   readonly #byKey = new Map<string, LiveListener>();
   readonly #toBind = new Set<LiveListener>();
+  /** Those of `#toBind` whose port a sibling was found to have. */
+  readonly #leftToSibling = new Set<LiveListener>();
   /** The hold-offs of listeners that have left the plan, in case they return before the end. */
   readonly #holdOffs = new Map<string, HoldOff>();
   /** By `socketKey`: how many of our listening sockets a dial to it would reach. */
@@ -59,11 +61,18 @@ export class Listeners {
       live?.onForeignSocket(inode);
       if (live) this.#index(live);
     }
+    const stillWaits = await this.waitsForSibling();
     let sliceStart = performance.now();
     for (const live of this.#toBind) {
       const looksFree = foreignSockets !== undefined && foreignSockets[live.key] === undefined;
-      const failure = await live.tryBind(siblingKeys.has(live.key), looksFree);
+      const isBoundBySibling = siblingKeys.has(live.key);
+      const failure =
+        stillWaits && isBoundBySibling && this.#leftToSibling.has(live)
+          ? live.leaveToSibling()
+          : await live.tryBind(isBoundBySibling, looksFree);
       if (failure) failures[live.key] = failure;
+      if (failure?.kind === 'handover') this.#leftToSibling.add(live);
+      else this.#leftToSibling.delete(live);
       this.#index(live);
       if (performance.now() - sliceStart > SLICE_MS) {
         await setImmediate();
@@ -71,6 +80,18 @@ export class Listeners {
       }
     }
     return failures;
+  }
+
+  /**
+   * A sibling that stops frees all its ports at once, so trying one of them tells of the rest. One
+   * that it frees alone also leaves its answer, and `bind` then tries it.
+   */
+  async waitsForSibling(): Promise<boolean> {
+    const [first] = this.#leftToSibling;
+    if (first === undefined) return false;
+    const failure = await first.tryBind(true, false);
+    this.#index(first);
+    return failure?.kind === 'handover';
   }
 
   get(key: string): LiveListener | undefined {
@@ -115,8 +136,12 @@ export class Listeners {
 
   /** Updates `#toBind` and `#reachableCounts`. Call it after each change of a listener's state. */
   #index(live: LiveListener): void {
-    if (live.needsBind) this.#toBind.add(live);
-    else this.#toBind.delete(live);
+    if (live.needsBind) {
+      this.#toBind.add(live);
+    } else {
+      this.#toBind.delete(live);
+      this.#leftToSibling.delete(live);
+    }
     const { reachableAt } = live;
     for (const key of reachableAt) this.#count(key, 1);
     for (const key of this.#countedKeys.get(live) ?? []) this.#count(key, -1);

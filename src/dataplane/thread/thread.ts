@@ -49,7 +49,7 @@ interface PendingCall {
 }
 
 /** The main thread's proxy for the data plane. Each method is a call to the relay thread. */
-class RelayThread implements Relay, HandoverRelay {
+export class RelayThread implements Relay, HandoverRelay {
   readonly #options: RelayThreadOptions;
   readonly #worker: Worker;
   readonly #differ = new PlanDiffer();
@@ -73,6 +73,10 @@ class RelayThread implements Relay, HandoverRelay {
 
   apply(plan: RelayPlan): Promise<BindFailures> {
     return this.#call({ method: 'change', change: this.#differ.next(plan) });
+  }
+
+  waitsForSibling(): Promise<boolean> {
+    return this.#call({ method: 'waitsForSibling' });
   }
 
   async stats(): Promise<RelayStats> {

@@ -6,7 +6,7 @@ import type { Regression } from '../reasons/update.ts';
 import { claimsOf, type Plan } from '../types.ts';
 
 interface UpdateFacts {
-  /** The `socketKey`s that the predecessor has bound. Older releases report nothing more. */
+  /** The `socketKey`s that the predecessor has bound. */
   served: string[];
   nodes: ClusterNode[];
   /** The lowest port that this process has the privilege to bind. */
