@@ -1,8 +1,8 @@
 import { parentPort, workerData } from 'node:worker_threads';
 import { selectCore } from './dataplane/cores/select.ts';
 import { DataPlane } from './dataplane/dataplane.ts';
-import { rateLimitedLog } from './dataplane/rate-limited-log.ts';
 import { logThrough, serveRelay, type ThreadData } from './dataplane/thread/calls.ts';
+import { rateLimitedLog } from './timing/log-limiter.ts';
 
 // The relay thread's entry point: it picks a core, builds the data plane, and answers the main
 // thread's calls. dataplane/thread/thread.ts starts it.

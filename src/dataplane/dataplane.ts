@@ -11,6 +11,7 @@ import {
   type RelayStats,
   serviceId,
 } from '../model/relay.ts';
+import { rateLimitedLog } from '../timing/log-limiter.ts';
 import { withDeadline } from '../timing/deadline.ts';
 import type { Core } from './cores/core.ts';
 import type { OpenTunnel } from './cores/streams/leg.ts';
@@ -25,7 +26,6 @@ import type { Policy } from './policy/policy.ts';
 import { PortPressure } from './policy/port-pressure.ts';
 import { Scheduler } from './policy/scheduler.ts';
 import { Services } from './policy/services.ts';
-import { rateLimitedLog } from './rate-limited-log.ts';
 import { restoreState } from './restore.ts';
 import { type SavedState, Saver } from './saved.ts';
 import { Sweeper } from './sweeper.ts';

@@ -1,5 +1,6 @@
 import type { Family } from '../model/address.ts';
 import type { Logger } from '../model/log.ts';
+import { LogLimiter, ONCE_AN_HOUR } from '../timing/log-limiter.ts';
 import { Loop } from '../timing/loop.ts';
 import { withAdvice } from './advice.ts';
 import type { Variant } from './iptables.ts';
@@ -55,13 +56,13 @@ export class FamilySyncer<Item> {
   readonly #settings: SyncerSettings;
   readonly #rules: Ruleset<Item>;
   readonly #loop: Loop;
+  readonly #warnings = new LogLimiter(ONCE_AN_HOUR);
   /** Aborted while paused, which also ends the program that a check is running. */
   #running = new AbortController();
   #wanted: Item[] = [];
   #wantedText: string | undefined;
   #checks = 0;
   #failures = 0;
-  #lastWarning: string | undefined;
 
   constructor(family: Family, rules: Ruleset<Item>, settings: SyncerSettings) {
     this.#family = family;
@@ -171,8 +172,7 @@ export class FamilySyncer<Item> {
       await this.#rules.clearConntrack?.(execOptions, mayContinue);
     } catch (error) {
       const reason = withAdvice(error);
-      if (reason === this.#lastWarning || execOptions.signal?.aborted) return;
-      this.#lastWarning = reason;
+      if (execOptions.signal?.aborted || !this.#warnings.allows(reason)) return;
       this.#settings.log.warn({ reason }, 'UDP clients that are already sending may miss a hook');
     }
   }

@@ -1,10 +1,10 @@
-import { type Family, formatAddress, type SocketAddress } from '../model/address.ts';
+import type { Family } from '../model/address.ts';
 import type { Hook } from '../model/hook.ts';
-import { deleteUdpEntries } from './conntrack.ts';
+import { reconcileConntrack } from './conntrack.ts';
 import type { Variant } from './iptables.ts';
 import type { RuleChange, Ruleset } from './family-syncer.ts';
 import type { ExecOptions } from './program.ts';
-import { type Chain, ENTRY_CHAINS, renderRestore, dnatKey, type Rule, ruleFor } from './rules.ts';
+import { renderRestore, dnatKey, type Rule, ruleFor } from './rules.ts';
 import { chooseVariant, type VariantState, readVariants } from './variants.ts';
 
 function hooksOf(rules: Rule[]): Hook[] {
@@ -16,22 +16,19 @@ function without(hooks: Hook[], others: Hook[]): Hook[] {
   return hooks.filter((hook) => !keys.has(dnatKey(hook)));
 }
 
-/** Whether both PREROUTING and OUTPUT jump to the chain. */
-function hasAllJumps(chain: Chain | undefined): boolean {
-  return ENTRY_CHAINS.every((entry) => (chain?.jumps[entry] ?? 0) > 0);
+function udpOf(hooks: Hook[]): Hook[] {
+  return hooks.filter(({ protocol }) => protocol === 'UDP');
 }
 
-/**
- * Writes one IP family's hooks: the DNAT rules in the nat table's SVCLB chain. It remembers which
- * UDP destinations each write affects, so that their stale conntrack entries can be deleted.
- */
+/** Writes one IP family's hooks: the DNAT rules in the nat table's SVCLB chain. */
 export class HookRules implements Ruleset<Hook> {
   readonly noun = 'hooks';
   readonly #family: Family;
   readonly #owner: string | undefined;
   #variant: Variant | undefined;
   #installed: Hook[] = [];
-  readonly #staleDestinations = new Map<string, SocketAddress>();
+  /** Since the last `clearConntrack`. Once a rule has gone, nothing else shows its flows to be ours. */
+  #removed: Hook[] = [];
 
   /** With no owner tag, every instance's rules count as ours. */
   constructor(family: Family, owner?: string) {
@@ -55,7 +52,7 @@ export class HookRules implements Ruleset<Hook> {
       if (change) changes.push(change);
     }
     // A rule that someone flushed has left its conntrack entries behind.
-    this.#markStale(without(this.#installed, hooks));
+    this.#removed = this.#removed.concat(without(this.#installed, hooks));
     this.#installed = hooks;
     this.#variant = target?.iptables.variant;
     const readError = found.failures.nft ?? found.failures.legacy;
@@ -63,23 +60,14 @@ export class HookRules implements Ruleset<Hook> {
     return changes;
   }
 
-  /**
-   * Runs conntrack once per destination, which is slow, so `mayContinue` can put newer work first.
-   */
+  /** Deleting many entries is slow, so `mayContinue` can put newer work first. */
   async clearConntrack(execOptions: ExecOptions, mayContinue = (): boolean => true): Promise<void> {
-    try {
-      for (const [key, originalDestination] of this.#staleDestinations) {
-        if (!mayContinue()) return;
-        await deleteUdpEntries(execOptions, originalDestination);
-        this.#staleDestinations.delete(key);
-      }
-    } catch (error) {
-      // Only addresses that are still hooked are tried again, so that the map stays bounded.
-      const hooked = new Set(this.#installed.map((hook) => formatAddress(hook.from)));
-      for (const key of this.#staleDestinations.keys())
-        if (!hooked.has(key)) this.#staleDestinations.delete(key);
-      throw error;
-    }
+    if (!mayContinue()) return;
+    const routes = { hooked: udpOf(this.#installed), unhooked: udpOf(this.#removed) };
+    // Emptied first, so that the list stays bounded on a host where conntrack always fails.
+    this.#removed = [];
+    await reconcileConntrack(execOptions, this.#family, routes, mayContinue);
+    if (!mayContinue()) this.#removed = routes.unhooked;
   }
 
   async #writeVariant(
@@ -95,16 +83,7 @@ export class HookRules implements Ruleset<Hook> {
     if (input === undefined) return undefined;
 
     await iptables.restore(input);
-    const present = hooksOf(ours);
-    this.#markStale(without(present, hooks));
-    // While a jump was missing, no rule had any effect, so every hook's flows may be stale.
-    this.#markStale(hasAllJumps(chain) ? without(hooks, present) : [...hooks, ...hooksOf(theirs)]);
+    this.#removed = this.#removed.concat(without(hooksOf(ours), hooks));
     return { variant: iptables.variant, before: ours.length, after: hooks.length };
-  }
-
-  #markStale(hooks: Hook[]): void {
-    for (const { protocol, from } of hooks) {
-      if (protocol === 'UDP') this.#staleDestinations.set(formatAddress(from), from);
-    }
   }
 }

@@ -1,15 +1,14 @@
 import type { Logger } from '../model/log.ts';
 import type { SourceHealth } from '../model/snapshot.ts';
-
-const WARNING_GAP_MS = 60_000;
+import { LogLimiter, ONCE_A_MINUTE } from '../timing/log-limiter.ts';
 
 /** How current one list is. However its connection flaps, it logs two lines a minute at most. */
 export class SyncHealth {
   readonly #log: Logger;
   readonly #resource: string;
+  readonly #warnings = new LogLimiter(ONCE_A_MINUTE);
   #syncedAt: number | undefined;
   #error: string | undefined;
-  #warnedAt = -Infinity;
   #warned = false;
 
   constructor(log: Logger, resource: string) {
@@ -38,8 +37,7 @@ export class SyncHealth {
 
   /** Returns whether the line was logged as a warning. */
   warn(message: string): boolean {
-    const due = performance.now() - this.#warnedAt >= WARNING_GAP_MS;
-    if (due) this.#warnedAt = performance.now();
+    const due = this.#warnings.allows(this.#resource);
     this.#log[due ? 'warn' : 'debug']({}, message);
     return due;
   }

@@ -3,9 +3,9 @@ import { groupBy } from '../model/collections.ts';
 import { InputError } from '../model/errors.ts';
 import type { Logger } from '../model/log.ts';
 import type { Finding } from '../model/report.ts';
+import { LogLimiter, ONCE_A_MINUTE } from '../timing/log-limiter.ts';
 
 const SHOWN_PER_CODE = 5;
-const LOG_INTERVAL_MS = 60_000;
 
 function causeOf(error: unknown): string {
   if (error instanceof InputError) return error.message;
@@ -27,7 +27,7 @@ export function failureTo(action: string, error: unknown): Finding {
 export class Problems {
   readonly #log: Logger;
   readonly #current = new Map<string, { finding: Finding; until: number }>();
-  readonly #loggedAt = new Map<string, number>();
+  readonly #warnings = new LogLimiter(ONCE_A_MINUTE);
 
   constructor(log: Logger) {
     this.#log = log;
@@ -43,8 +43,7 @@ export class Problems {
     const now = performance.now();
     const isNew = this.#current.get(key)?.finding.message !== finding.message;
     this.#current.set(key, { finding, until: now + lastsMs });
-    if (!isNew || now - (this.#loggedAt.get(finding.code) ?? -Infinity) < LOG_INTERVAL_MS) return;
-    this.#loggedAt.set(finding.code, now);
+    if (!isNew || !this.#warnings.allows(finding.code)) return;
     this.#log.warn({ code: finding.code, next: finding.next }, finding.message);
   }
 

@@ -112,15 +112,16 @@ describe.each(['nft', 'legacy'])('in %s', (backend) => {
   });
 
   test('a repair clears the UDP entries made while a jump was missing', async () => {
-    const { host, tools, firewall } = await setUp();
+    const { host, firewall } = await setUp();
     firewall.apply([WEB, DNS]);
-    await expect.poll(() => tools.calls('conntrack')).toHaveLength(1);
+    await expect.poll(() => chainLines(host, backend)).toHaveLength(5);
     await nat(host, '-F PREROUTING');
-    await expect
-      .poll(() => tools.calls('conntrack'))
-      .toEqual(
-        Array(2).fill('conntrack -D -f ipv4 -p udp --orig-dst 192.0.2.50 --orig-port-dst 53'),
-      );
+    const flow = `-I -p udp -t 100 -d ${DNS.from.address} --sport 4000 --dport ${DNS.from.port}`;
+    const throughHook = `--dst-nat ${DNS.to.address}:${DNS.to.port}`;
+    await host.exec(['conntrack', ...`${flow} -s 192.0.2.21 ${throughHook}`.split(' ')]);
+    await host.exec(['conntrack', ...`${flow} -s 192.0.2.20`.split(' ')]);
+    await expect.poll(() => udpEntries(host)).not.toContain('src=192.0.2.20 ');
+    expect(await udpEntries(host)).toContain('src=192.0.2.21 ');
   });
 
   test('two owners share the chain, and the last one out removes it', async () => {

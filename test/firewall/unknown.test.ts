@@ -2,7 +2,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { deleteUdpEntries } from '../../src/firewall/conntrack.ts';
+import { reconcileConntrack } from '../../src/firewall/conntrack.ts';
 import { HookRules } from '../../src/firewall/hook-rules.ts';
 import { ReturnRules } from '../../src/firewall/return-rules.ts';
 import { StaleFlows } from '../../src/firewall/stale-flows.ts';
@@ -41,34 +41,57 @@ test.for([
   async ([program, script, cause]) => {
     const tools = watchFlows({ [program]: script });
     await expect.poll(() => tools.log.lines[0]?.fields.reason).toContain(cause);
-    expect(tools.calls('conntrack')).toEqual([]);
+    expect(tools.calls('conntrack -D')).toEqual([]);
     tools.install(program, WORKING[program]);
-    await expect.poll(() => tools.calls('conntrack --load-file')).not.toEqual([]);
+    await expect.poll(() => tools.calls('conntrack -D')).not.toEqual([]);
   },
 );
 
 test('a kernel without nftables has no rule in it', async () => {
   const unsupported = `${says('Protocol not supported')} exit 1`;
   const tools = watchFlows({ nft: unsupported, 'iptables-nft': unsupported });
-  await expect.poll(() => tools.calls('conntrack --load-file')).not.toEqual([]);
+  await expect.poll(() => tools.calls('conntrack -D')).not.toEqual([]);
 });
 
 test('a conntrack that dies has not shown that there are no entries', async () => {
-  const { execOptions } = scriptedTools({ conntrack: `${says(': 0 flow entries')} ${CRASH}` });
-  await expect(deleteUdpEntries(execOptions, DNS.from)).rejects.toThrow('killed by SIGKILL');
+  const conntrack = `[ "$1" = -L ] && exec echo "${ENTRY}"; ${says(': 0 flow entries')} ${CRASH}`;
+  const { execOptions } = scriptedTools({ ...WORKING, conntrack });
+  await expect(reconcileConntrack(execOptions, 'IPv4', { direct: [DNS] })).rejects.toThrow(
+    'killed by SIGKILL',
+  );
 });
 
 test("a hook's flows stay while it is unknown whether its rule has gone", async () => {
-  const { execOptions, install, calls } = scriptedTools({ ...WORKING, conntrack: '' });
+  const entry = ENTRY.replace('10.42.0.5', DNS.to.address).replace(
+    'sport=53',
+    `sport=${DNS.to.port}`,
+  );
+  const { execOptions, install, calls } = scriptedTools({
+    ...WORKING,
+    conntrack: `echo "${entry}"`,
+  });
   const rules = new HookRules('IPv4', '');
   await rules.write(execOptions, [DNS]);
-  await rules.clearConntrack(execOptions);
-  const before = calls('conntrack');
 
   install('iptables-nft', CRASH);
   await expect(rules.write(execOptions, [])).rejects.toThrow('killed by SIGKILL');
   await rules.clearConntrack(execOptions);
-  expect(calls('conntrack')).toEqual(before);
+  expect(calls('conntrack -D')).toEqual([]);
+
+  install('iptables-nft', '');
+  await rules.write(execOptions, []);
+  await rules.clearConntrack(execOptions);
+  expect(calls('conntrack -D')).toHaveLength(1);
+});
+
+test("a flow that misses a hook goes, even while others' rules cannot be read", async () => {
+  const missed = ENTRY.replace('10.42.0.5', DNS.from.address);
+  const conntrack = `echo "${ENTRY}"; echo "${missed}"`;
+  const { execOptions, calls } = scriptedTools({ ...WORKING, nft: CRASH, conntrack });
+  await expect(reconcileConntrack(execOptions, 'IPv4', { hooked: [DNS] })).rejects.toThrow('nft');
+  expect(calls('conntrack -D')).toEqual([
+    expect.stringContaining(`--reply-src ${DNS.from.address}`),
+  ]);
 });
 
 test("another instance's route stays while the backend with its rule cannot be read", async () => {

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { rateLimitedLog } from '../../src/dataplane/rate-limited-log.ts';
+import { LogLimiter, ONCE_A_MINUTE, rateLimitedLog } from '../../src/timing/log-limiter.ts';
 import { onCleanup, recordingLog } from '../support/index.ts';
 
 test('a flood gives a few lines and then its count, and hides no other message', () => {
@@ -34,4 +34,17 @@ test("debug lines use up none of the warnings' quota", () => {
   for (let n = 0; n < 1000; n++) quiet.debug({}, n < 10 ? 'a dial failed' : `message ${n}`);
   quiet.warn({}, 'a dial failed');
   expect(log.messages('warn')).toEqual(['a dial failed']);
+});
+
+test('each key has a window of its own', () => {
+  vi.useFakeTimers();
+  onCleanup(() => vi.useRealTimers());
+  const limiter = new LogLimiter(ONCE_A_MINUTE);
+  const allowedAfter = (ms: number, ...keys: string[]) => {
+    vi.advanceTimersByTime(ms);
+    return keys.filter((key) => limiter.allows(key));
+  };
+  expect(allowedAfter(0, 'a', 'a')).toEqual(['a']);
+  expect(allowedAfter(59_000, 'a', 'b')).toEqual(['b']);
+  expect(allowedAfter(1000, 'a', 'b')).toEqual(['a']);
 });
