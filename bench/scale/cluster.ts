@@ -33,6 +33,31 @@ export async function atRest(stage: Stage): Promise<Section> {
   };
 }
 
+/** A successor can wait for long, as when a rollout has a `minReadySeconds` or the old pod hangs. */
+export async function waitingSuccessor(stage: Stage): Promise<Section> {
+  progress(`A successor waits beside ${LARGEST_CLUSTER} Services`);
+  await stage.growTo(LARGEST_CLUSTER);
+  const predecessor = await stage.node.startSvclb([], CHOSEN_CORE);
+  await stage.published();
+  const successor = await stage.node.startSvclb([], CHOSEN_CORE);
+  await sleep(SETTLING_MS);
+  const stopwatches = [predecessor, successor].map(({ pid }) => cpuStopwatch([pid]));
+  await sleep(REST_MS);
+  const [old = 0, waiting = 0] = stopwatches.map(
+    (seconds) => (seconds() / (REST_MS / 1000)) * 1000,
+  );
+  await predecessor.stop();
+  await successor.stop();
+  return {
+    title: 'A successor that waits for its ports',
+    table: table(
+      ['Services', 'Predecessor, millicores', 'Successor, millicores'],
+      [[String(LARGEST_CLUSTER), figure(old), figure(waiting)]],
+    ),
+    targets: [{ what: 'A waiting successor: CPU, millicores', measured: waiting, atMost: 20 }],
+  };
+}
+
 async function growthAt(stage: Stage, size: number, changes: number): Promise<Growth> {
   progress(`Cluster: ${size} Services`);
   await stage.growTo(size);

@@ -5,7 +5,7 @@ import { describeCore } from '../common/core.ts';
 import { describeMachine } from '../common/format.ts';
 import { choiceFlag, countFlag, runTool } from '../common/tool.ts';
 import { clientAddressCosts } from './client-address.ts';
-import { atRest, clusterGrowth } from './cluster.ts';
+import { atRest, clusterGrowth, waitingSuccessor } from './cluster.ts';
 import { probeCore } from './core.ts';
 import { disturbances } from './disturbance.ts';
 import { handoverCosts } from './handover.ts';
@@ -23,6 +23,7 @@ import { wideChanges } from './wide.ts';
 const SECTIONS = [
   'rest',
   'cluster',
+  'waiting',
   'disturbance',
   'policy',
   'manifests',
@@ -68,6 +69,7 @@ await runTool(USAGE, async () => {
     const stage = (): Promise<Stage> => (started ??= startStage());
     if (chosen.includes('rest')) show(await atRest(await stage()));
     if (chosen.includes('cluster')) show(await clusterGrowth(await stage(), changes));
+    if (chosen.includes('waiting')) show(await waitingSuccessor(await stage()));
     if (chosen.includes('disturbance')) show(await disturbances(await stage()));
   });
   if (chosen.includes('policy')) show(await withCleanup(() => policyCosts(changes)));

@@ -1,4 +1,5 @@
 import { realpathSync } from 'node:fs';
+import { isDeepStrictEqual } from 'node:util';
 import { type Description, type Sibling, Siblings } from './siblings.ts';
 import type { Options } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
@@ -27,6 +28,7 @@ export class SiblingWatch {
   readonly #siblings: Siblings | undefined;
   readonly #onRefresh: () => void;
   #known: Sibling[] = [];
+  #listeners: string[] = [];
 
   constructor(options: Options, describe: () => Description, onRefresh: () => void) {
     this.#siblings = siblingsOf(options, describe);
@@ -37,9 +39,9 @@ export class SiblingWatch {
     return this.#known.length > 0;
   }
 
-  /** The `socketKey`s that the siblings have bound. */
+  /** The `socketKey`s that the siblings have bound. The same array for as long as they stay. */
   get listeners(): string[] {
-    return this.#known.flatMap((sibling) => sibling.listeners);
+    return this.#listeners;
   }
 
   /** The `socketKey`s of the siblings that are not draining, and so will go on serving them. */
@@ -75,6 +77,8 @@ export class SiblingWatch {
 
   async refresh(): Promise<void> {
     this.#known = (await this.#siblings?.list()) ?? [];
+    const listeners = this.#known.flatMap((sibling) => sibling.listeners);
+    if (!isDeepStrictEqual(listeners, this.#listeners)) this.#listeners = listeners;
     this.#onRefresh();
   }
 

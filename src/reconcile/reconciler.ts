@@ -56,6 +56,8 @@ export class Reconciler {
   readonly #siblingPoll: Loop;
   /** Undefined when it must be planned again. */
   #desired: DesiredState | undefined;
+  /** What the data plane was last told. */
+  #boundBySibling: string[] = [];
   #inUse = NOTHING_IN_USE;
   #stopped = false;
 
@@ -95,7 +97,9 @@ export class Reconciler {
   }
 
   async #pollSiblingPorts(): Promise<number> {
-    if (await this.#parts.relay.waitsForSibling()) return SIBLING_POLL_MS;
+    const { relay, lifecycle } = this.#parts;
+    const hasSameAnswer = lifecycle.siblings.listeners === this.#boundBySibling;
+    if (hasSameAnswer && (await relay.waitsForSibling())) return SIBLING_POLL_MS;
     this.#loop.wake();
     return Infinity;
   }
@@ -141,6 +145,7 @@ export class Reconciler {
     const { foreignSockets } = this.#host;
     const subnets = host.addresses.map(({ subnet }) => subnet);
     const known = this.#siblingPorts();
+    this.#boundBySibling = known.boundBySibling;
     const bindFailures = await relay.apply({ services, foreignSockets, subnets, ...known });
     if (!hasFailure(bindFailures, 'busy')) return bindFailures;
     await lifecycle.siblings.refresh();
@@ -203,7 +208,7 @@ export class Reconciler {
     if (this.#needsReplan(plan, bindFailures)) return this.#reconcile();
     this.#commit({ snapshot, plan, bindFailures });
     if (hasFailure(bindFailures, 'handover')) this.#siblingPoll.wake(SIBLING_POLL_MS);
-    return Object.keys(bindFailures).length > 0 ? RETRY_MS : Infinity;
+    return Object.values(bindFailures).some(({ kind }) => kind !== 'handover') ? RETRY_MS : Infinity;
   }
 
   #commit(applied: Applied): void {
