@@ -82,3 +82,11 @@ test.each(['architecture', 'contributing'])('each file that docs/%s.md names exi
   expect(named.length).toBeGreaterThan(5);
   expect(named.filter((name) => !exists(name))).toEqual([]);
 });
+
+test("no files of the data plane's policy import each other in a circle, even for a type", () => {
+  let left = files.filter(({ path }) => dirname(path) === join('dataplane', 'policy'));
+  const importsOneLeft = ({ path, imports }) =>
+    imports.some((target) => left.some((file) => file.path === join(dirname(path), target)));
+  while (!left.every(importsOneLeft)) left = left.filter(importsOneLeft);
+  expect(left.map(({ path }) => path)).toEqual([]);
+});

@@ -1,4 +1,4 @@
-import { type HostLimits, hostLimits, reusesTimeWait } from '../host/limits.ts';
+import { type HostLimits, hostLimits } from '../host/limits.ts';
 import type { Family } from '../model/address.ts';
 import type { TransparentSockets } from '../model/client-address.ts';
 import type { Logger } from '../model/log.ts';
@@ -23,7 +23,6 @@ import { Budget } from './policy/budget.ts';
 import { ClientAddresses } from './policy/client-addresses.ts';
 import { DialFailures } from './policy/dial-failures.ts';
 import type { Policy } from './policy/policy.ts';
-import { PortPressure } from './policy/port-pressure.ts';
 import { Scheduler } from './policy/scheduler.ts';
 import { Services } from './policy/services.ts';
 import { restoreState } from './restore.ts';
@@ -88,14 +87,11 @@ export class DataPlane implements Relay {
     const { core, openTunnel } = options;
     const log = rateLimitedLog(options.log);
     const tuning = { ...TUNING, ...options.tuning };
-    const limits = (): HostLimits => options.limits ?? hostLimits();
-    const ephemeralPorts = (): number => limits().ephemeralPorts;
-    const budget = new Budget(settings, limits());
+    const budget = new Budget(settings, options.limits ?? hostLimits());
     const balancer = new Balancer((key) => this.#listeners.isOwnListener(key), tuning);
     const scheduler = new Scheduler(core.afterPoll);
     this.#services = new Services(scheduler);
     const admission = new Admission(budget, balancer, log);
-    const portPressure = new PortPressure({ ephemeralPorts, reusesTimeWait }, log);
     const dialFailures = new DialFailures(balancer, tuning);
     const clientAddresses = new ClientAddresses(missingForTransparency(core), tuning);
     const policy = {
@@ -103,7 +99,6 @@ export class DataPlane implements Relay {
       balancer,
       clientAddresses,
       dialFailures,
-      portPressure,
       scheduler,
       log,
       tuning,

@@ -1,8 +1,9 @@
 import { messageOf } from '../model/errors.ts';
 import type { Core, SocketRestorer } from './cores/core.ts';
 import type { Listeners } from './listeners/listeners.ts';
+import type { LivePort } from './policy/live-service.ts';
 import type { Policy } from './policy/policy.ts';
-import type { LivePort, Services } from './policy/services.ts';
+import type { Services } from './policy/services.ts';
 import type { SavedListener, SavedState } from './saved.ts';
 import type { TcpRelay } from './tcp/tcp-relay.ts';
 import { restoreUdpListener } from './udp/udp-relay.ts';

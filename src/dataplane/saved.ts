@@ -1,6 +1,6 @@
 import type { SocketAddress } from '../model/address.ts';
 import type { Backend } from '../model/relay.ts';
-import type { LivePort, PortName } from './policy/services.ts';
+import type { LivePort, PortName } from './policy/live-service.ts';
 
 // The data plane's state as plain JSON, which is how it goes to a successor in a hand-over. Each
 // socket is given as an index into the list of descriptors that is sent with the JSON. Times are

@@ -1,5 +1,4 @@
 import { readFileSync } from 'node:fs';
-import { isLoopback } from '../model/address.ts';
 
 export interface HostLimits {
   /** How many files and sockets this process may have open. */
@@ -26,12 +25,6 @@ export function hostLimits(read: (path: string) => string = readOrEmpty): HostLi
     descriptors: files ? Number(files[1]) : ASSUMED.descriptors,
     ephemeralPorts: ports ? Number(ports[2]) - Number(ports[1]) + 1 : ASSUMED.ephemeralPorts,
   };
-}
-
-/** Whether connect() to this address may reuse a port in TIME_WAIT. Assumed true outside Linux. */
-export function reusesTimeWait(address: string): boolean {
-  const setting = readOrEmpty('/proc/sys/net/ipv4/tcp_tw_reuse').trim();
-  return setting === '2' ? isLoopback(address) : setting !== '0';
 }
 
 /** The size to which the kernel may grow a TCP socket's receive buffer. */

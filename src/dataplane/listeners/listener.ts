@@ -1,7 +1,7 @@
 import { type Protocol, type SocketAddress, socketKey } from '../../model/address.ts';
 import type { BindFailure, Listener } from '../../model/relay.ts';
 import type { Budget } from '../policy/budget.ts';
-import type { LivePool } from '../policy/pool.ts';
+import type { LivePool } from '../policy/live-service.ts';
 import type { SavedHoldOff, Saver } from '../saved.ts';
 import { bindFailure, bindWithoutShadowing, type BoundSocket, testTcpBind } from './bind.ts';
 

@@ -2,11 +2,12 @@ import { familyOf, isLinkLocal, type SocketAddress, toGroups } from '../../model
 import type { Logger, LogLevel } from '../../model/log.ts';
 import type { RefusalReason } from '../../model/relay.ts';
 import { AddressSet } from './address-set.ts';
+import type { LiveBackend } from './backend.ts';
 import type { Balancer } from './balancer.ts';
 import type { Budget } from './budget.ts';
+import type { Holding } from './holding.ts';
 import { IdleTable } from './idle-table.ts';
-import type { LiveBackend, LivePool } from './pool.ts';
-import type { LivePort } from './services.ts';
+import type { LivePool, LivePort } from './live-service.ts';
 import { Ticket } from './ticket.ts';
 import type { ClientUsage } from './usage.ts';
 
@@ -147,14 +148,14 @@ export class Admission {
    * A flow costs little to start again, and many are over long before they expire. So where nobody
    * must give way, a new flow replaces an old one: its client's, or else its Service's.
    */
-  #flowToEvict({ service, usage }: LivePort, own: ClientUsage<Ticket>): Ticket | undefined {
+  #flowToEvict({ service, usage }: LivePort, own: ClientUsage<Holding>): Holding | undefined {
     const client = usage.anyClientToEvict(own) ?? (own.count > 1 ? own : undefined);
     if (client) return client.oldest;
     return (this.flows.idlestOf(service) ?? this.flows.idlestOf(this.flows.largestOwner(service)))
       ?.ticket;
   }
 
-  #evict(victim: Ticket | undefined): boolean {
+  #evict(victim: Holding | undefined): boolean {
     if (victim?.holder === undefined) return false;
     const { stats, logFields } = victim.port;
     stats.evictions++;

@@ -1,7 +1,7 @@
 import type { Backend } from '../../model/relay.ts';
+import type { LiveBackend } from './backend.ts';
 import { IdleTable, Partition } from './idle-table.ts';
-import type { LiveBackend, LivePool } from './pool.ts';
-import type { LivePort } from './services.ts';
+import type { LivePool, LivePort } from './live-service.ts';
 import type { Tuning } from '../tuning.ts';
 
 export const NONE_EXCLUDED: readonly LiveBackend[] = [];

@@ -5,8 +5,8 @@ import {
   type TransparentSockets,
 } from '../../model/client-address.ts';
 import type { Tuning } from '../tuning.ts';
-import type { LiveBackend } from './pool.ts';
-import type { LivePort } from './services.ts';
+import type { LiveBackend } from './backend.ts';
+import type { LivePort } from './live-service.ts';
 import type { Ticket, TransparentCount } from './ticket.ts';
 
 /**

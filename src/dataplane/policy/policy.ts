@@ -4,7 +4,6 @@ import type { Admission } from './admission.ts';
 import type { Balancer } from './balancer.ts';
 import type { ClientAddresses } from './client-addresses.ts';
 import type { DialFailures } from './dial-failures.ts';
-import type { PortPressure } from './port-pressure.ts';
 import type { Scheduler } from './scheduler.ts';
 
 /** The decisions that TCP and UDP share, on every core. Nothing in this folder knows a socket. */
@@ -13,7 +12,6 @@ export interface Policy {
   balancer: Balancer;
   clientAddresses: ClientAddresses;
   dialFailures: DialFailures;
-  portPressure: PortPressure;
   scheduler: Scheduler;
   log: Logger;
   tuning: Tuning;

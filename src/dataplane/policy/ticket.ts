@@ -1,7 +1,8 @@
+import type { LiveBackend } from './backend.ts';
 import type { Budget } from './budget.ts';
-import type { LiveBackend } from './pool.ts';
-import type { LivePort } from './services.ts';
-import type { ClientUsage, Held } from './usage.ts';
+import type { Holding, TicketHolder } from './holding.ts';
+import type { LivePort } from './live-service.ts';
+import type { ClientUsage } from './usage.ts';
 
 /** Counts the open transparent sockets of one IP family, and notes when one last closed. */
 export interface TransparentCount {
@@ -9,29 +10,23 @@ export interface TransparentCount {
   closedAt: number;
 }
 
-/** The connection or flow that has a ticket. */
-export interface TicketHolder {
-  /** Ends it at once, which releases the ticket. */
-  evict(): void;
-}
-
 /**
  * The proof that a connection or flow was admitted. It counts as open for its port, its Service,
  * its client, its backend and the descriptor budget, until `release` undoes every count.
  */
-export class Ticket implements Held<Ticket> {
+export class Ticket implements Holding {
   readonly port: LivePort;
   /** The client's address. */
   readonly client: string;
-  readonly usage: ClientUsage<Ticket>;
+  readonly usage: ClientUsage<Holding>;
   holder: TicketHolder | undefined;
-  older: Ticket | undefined;
-  newer: Ticket | undefined;
+  older: Holding | undefined;
+  newer: Holding | undefined;
   readonly #budget: Budget;
   #backend: LiveBackend | undefined;
   #transparentCount: TransparentCount | undefined;
 
-  constructor(port: LivePort, client: string, usage: ClientUsage<Ticket>, budget: Budget) {
+  constructor(port: LivePort, client: string, usage: ClientUsage<Holding>, budget: Budget) {
     this.port = port;
     this.client = client;
     this.usage = usage;

@@ -3,16 +3,19 @@ import { codeOf, messageOf } from '../../model/errors.ts';
 import type { Backend, RefusalReason } from '../../model/relay.ts';
 import type { SocketRestorer } from '../cores/core.ts';
 import type { Frontend } from '../listeners/listener.ts';
+import type { LiveBackend } from '../policy/backend.ts';
 import { NONE_EXCLUDED } from '../policy/balancer.ts';
 import { isResourceExhaustion } from '../policy/budget.ts';
 import type { DialSource } from '../policy/client-addresses.ts';
+import type { LivePool } from '../policy/live-service.ts';
 import type { Policy } from '../policy/policy.ts';
-import type { LiveBackend, LivePool } from '../policy/pool.ts';
 import type { Ticket } from '../policy/ticket.ts';
 import type { TransferableSocket, SavedDialling, Saver } from '../saved.ts';
 import { MAX_DIALS } from '../tuning.ts';
 import { sourceAddressFor } from '../udp/source-address.ts';
 import { abortLeg, type Leg, LegOwner, wasAccepted } from './leg.ts';
+
+const MORE_PORTS = 'set net.ipv4.tcp_tw_reuse=1, widen net.ipv4.ip_local_port_range, or add pods';
 
 const TIMED_OUT = new Error('timed out');
 const TRANSPARENT_DIAL_FAILED =
@@ -190,7 +193,7 @@ export class BackendDialer extends LegOwner {
   /** Dials the next backend. If there is none, it refuses the client with `reasonIfNone`. */
   #dialNext(now: number, reasonIfNone: RefusalReason): void {
     const runtime = this.#runtime;
-    const { admission, balancer, clientAddresses, portPressure } = runtime.policy;
+    const { admission, balancer, clientAddresses } = runtime.policy;
     const { port, client } = this.#ticket;
     const backend = this.#dials++ < MAX_DIALS ? this.#choose(now) : undefined;
     const source = backend && clientAddresses.dialSourceFor(this.#ticket, backend);
@@ -200,9 +203,10 @@ export class BackendDialer extends LegOwner {
     }
     balancer.onDial(backend, now);
     let from: SocketAddress | undefined;
-    if (source !== 'preserved') portPressure.onDial(port, backend, now);
-    // A retry takes another source port, in case a stale conntrack entry has the client's.
-    else from = this.#dials === 1 ? this.#clientAddress : { address: client, port: 0 };
+    if (source === 'preserved') {
+      // A retry takes another source port, in case a stale conntrack entry has the client's.
+      from = this.#dials === 1 ? this.#clientAddress : { address: client, port: 0 };
+    }
     this.#beginAttempt(runtime.dial(backend.spec, this, from), backend, now, source);
   }
 
@@ -247,7 +251,11 @@ export class BackendDialer extends LegOwner {
     const isExhausted = !hasNoSource && isResourceExhaustion(error);
     this.#hasWarned = true;
     if (isExhausted) {
-      log[level](fields, 'this host has no free port, descriptor or memory for a dial');
+      const next = codeOf(error) === 'EADDRNOTAVAIL' ? MORE_PORTS : undefined;
+      log[level](
+        { ...fields, next },
+        'this host has no free port, descriptor or memory for a dial',
+      );
     } else {
       log[level](
         fields,

@@ -1,0 +1,19 @@
+import type { LogFields } from '../../model/log.ts';
+import type { PortStats } from '../../model/relay.ts';
+import type { LiveBackend } from './backend.ts';
+import type { Held } from './usage.ts';
+
+/** The connection or flow that has a ticket. */
+export interface TicketHolder {
+  /** Ends it at once, which releases the ticket. */
+  evict(): void;
+}
+
+/** As much of a `Ticket` as it takes to choose one for eviction, and to evict it. */
+export interface Holding extends Held<Holding> {
+  readonly port: { readonly stats: PortStats; readonly logFields: LogFields };
+  /** The client's address. */
+  readonly client: string;
+  readonly backend: LiveBackend | undefined;
+  readonly holder: TicketHolder | undefined;
+}
