@@ -36,7 +36,6 @@ export async function startRuntime(options: RuntimeOptions = {}) {
   const connections: TLSSocket[] = [];
   const server = options.certificate ? https.createServer(options.certificate) : createServer();
   server.on('secureConnection', (connection) => connections.push(connection));
-  // A spare may still be in its TLS handshake when the test ends.
   const accepted: Duplex[] = [];
   server.on('connection', (socket) => accepted.push(socket));
   server.on('upgrade', (request, connection, head) => {
