@@ -47,14 +47,14 @@ export class Choice {
     return this.#keys.has(nameOf(service)) ? 'name' : undefined;
   }
 
-  /** The names that none of `services` has. `others` only adds to the suggestions. */
-  unmatched(services: ObjectName[], others: ObjectName[] = []): UnmatchedName[] | undefined {
+  /** The names that none of `services` has. */
+  unmatched(services: ObjectName[]): UnmatchedName[] | undefined {
     if (this.names.length === 0) return undefined;
     const present = new Set(services.map(nameOf));
     return this.names.flatMap((wanted, index) =>
       present.has(nameOf(wanted))
         ? []
-        : [{ ...wanted, index, likely: suggestions(wanted, [...services, ...others]) }],
+        : [{ ...wanted, index, likely: suggestions(wanted, services) }],
     );
   }
 
@@ -65,11 +65,10 @@ export class Choice {
 
 /** The same name in other namespaces, or else the nearest name, if possible in that namespace. */
 function suggestions(wanted: ObjectName, known: ObjectName[]): ObjectName[] {
-  const byName = new Map(
-    known.map(({ namespace, name }) => [nameOf({ namespace, name }), { namespace, name }]),
-  );
-  byName.delete(nameOf(wanted));
-  const all = [...byName.values()].toSorted((a, b) => compareText(nameOf(a), nameOf(b)));
+  // Manifests may define a Service twice.
+  const all = [...new Map(known.map((each) => [nameOf(each), each])).values()]
+    .map(({ namespace, name }) => ({ namespace, name }))
+    .toSorted((a, b) => compareText(nameOf(a), nameOf(b)));
   const sameName = all.filter(({ name }) => name === wanted.name);
   if (sameName.length > 0) return sameName.slice(0, MAX_SUGGESTIONS);
   const closest = (among: ObjectName[]): ObjectName | undefined => {

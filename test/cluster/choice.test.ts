@@ -113,13 +113,13 @@ test('a namespace that the account may not read holds up no other', async () => 
   ]);
 });
 
-test("a bare name is in -n's namespace, else the context's, with a hint if it is elsewhere", async () => {
+test("a bare name is in -n's namespace, else the context's, with a hint if another named namespace has it", async () => {
   const kubeconfig = ['--kubeconfig', kubeconfigOf()];
   expect(chosen(await plan('cache', '-n', 'data', ...kubeconfig))).toEqual(['data/cache']);
-  const [missing] = (await plan('db', 'web', ...kubeconfig)).findings;
+  const [missing] = (await plan('db', 'data/cache', ...kubeconfig)).findings;
   expect(missing.message).toMatch(/no Service shop\/db.*Did you mean data\/db\?/);
   const again = await plan(...pastedFlags(missing.next));
-  expect([chosen(again), codes(again)]).toEqual([['data/db', 'shop/web'], []]);
+  expect([chosen(again), codes(again)]).toEqual([['data/cache', 'data/db'], []]);
 });
 
 test('-l follows the labels as they change', async () => {

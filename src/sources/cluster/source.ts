@@ -15,7 +15,6 @@ import type {
 import { printable } from '../../model/text.ts';
 import { Choice, type ChoiceOptions } from '../choice.ts';
 import { AllNodes } from './all-nodes.ts';
-import { NameSearch } from './name-search.ts';
 import { NamespaceWatch } from './namespace-watch.ts';
 import type { NodeView } from './nodes.ts';
 import { OwnNode } from './own-node.ts';
@@ -50,7 +49,6 @@ export class ClusterSource implements Source {
   readonly #log: Logger;
   readonly #choice: Choice;
   readonly #watches: NamespaceWatch[];
-  readonly #nameSearch: NameSearch;
   readonly #renames = new PortRenames(() => this.#changed());
   #nodes: NodeView | undefined;
   #policies: PolicyWatch | undefined;
@@ -66,7 +64,6 @@ export class ClusterSource implements Source {
     this.#log = log;
     this.#choice = new Choice(options, client.namespace);
     const deps = { client, log, onChange: () => this.#changed() };
-    this.#nameSearch = new NameSearch(deps);
     this.#watches = (this.#choice.namespaces ?? [undefined]).map(
       (namespace) =>
         new NamespaceWatch({
@@ -109,7 +106,6 @@ export class ClusterSource implements Source {
 
   stop(): void {
     for (const watch of this.#watches) watch.stop();
-    this.#nameSearch.stop();
     this.#nodes?.stop();
     this.#policies?.stop();
   }
@@ -132,7 +128,7 @@ export class ClusterSource implements Source {
   #unmatched(services: Service[]): UnmatchedName[] | undefined {
     const read = this.#readableWatches().filter((watch) => watch.services.synced);
     return this.#choice
-      .unmatched(services, this.#nameSearch.values())
+      .unmatched(services)
       ?.filter((name) =>
         read.some(({ namespace = name.namespace }) => namespace === name.namespace),
       );
@@ -150,9 +146,6 @@ export class ClusterSource implements Source {
         isOurLoadBalancer(service, loadBalancerClass) ||
         ourExternalIps(service, 'cluster', loadBalancerClass).length > 0,
     );
-    if (this.#choice.namespaces !== undefined) {
-      this.#nameSearch.want(this.#unmatched(services)?.map(({ name }) => name) ?? []);
-    }
     this.#slicesChanged();
   }
 
@@ -170,7 +163,7 @@ export class ClusterSource implements Source {
   /** The first snapshot waits for the external IPs' owners, or a restart would briefly drop every hook. */
   #isComplete(): boolean {
     const owners = this.#nodes?.facts()?.addressOwners;
-    const isRead = this.#readableWatches().every(({ synced }) => synced) && this.#nameSearch.isDone;
+    const isRead = this.#readableWatches().every(({ synced }) => synced);
     if (!isRead || owners === undefined || this.#policies?.synced === false) return false;
     return this.#externalIps.every((address) => address in owners);
   }
