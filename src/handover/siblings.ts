@@ -6,7 +6,8 @@ import { createSocket, type Socket as UdpSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect, createServer, type Server, type Socket } from 'node:net';
-import { objectOr, parseJson, textOr } from '../model/json.ts';
+import { parseJson } from '../model/json.ts';
+import * as shape from '../model/shape.ts';
 import { proofAddresses, withoutProof } from './owner-proof.ts';
 
 const VERSION = 1;
@@ -39,6 +40,7 @@ export interface Sibling extends Description {
 }
 
 interface Answer extends Description {
+  version: number;
   /** Microseconds on the host's monotonic clock. */
   started: number;
 }
@@ -49,30 +51,18 @@ interface Candidate {
   inode: string;
 }
 
-function keysOr(value: unknown): string[] | undefined {
-  return Array.isArray(value) && value.every((key) => typeof key === 'string') ? value : undefined;
-}
-
 /** An optional field that cannot be read counts as absent. */
-function parseAnswer(text: string): Answer | undefined {
-  const fields = objectOr(parseJson(text));
-  const { version, started, draining } = fields;
-  const listeners = keysOr(fields.listeners);
-  const valid =
-    typeof version === 'number' &&
-    typeof started === 'number' &&
-    typeof draining === 'boolean' &&
-    listeners !== undefined;
-  if (!valid) return undefined;
-  return {
-    started,
-    listeners,
-    draining,
-    heldOff: keysOr(fields.heldOff),
-    heldBack: textOr(fields.heldBack),
-    adminPort: typeof fields.adminPort === 'number' ? fields.adminPort : undefined,
-  };
-}
+const readAnswer = shape.lenient(
+  shape.object<Answer>({
+    version: shape.count,
+    started: shape.count,
+    listeners: shape.list(shape.text),
+    draining: shape.boolean,
+    heldOff: shape.lenient(shape.list(shape.text)),
+    heldBack: shape.lenient(shape.text),
+    adminPort: shape.lenient(shape.count),
+  }),
+);
 
 function ask(name: string): Promise<Answer | undefined> {
   return new Promise((resolve) => {
@@ -87,7 +77,7 @@ function ask(name: string): Promise<Answer | undefined> {
     socket.on('error', () => {});
     socket.on('close', () => {
       clearTimeout(timer);
-      resolve(parseAnswer(text));
+      resolve(readAnswer(parseJson(text)));
     });
   });
 }
@@ -144,7 +134,7 @@ export class Siblings {
     this.#known = new Map(heard);
     return heard.flatMap(([, { answer, heardAt }]) => {
       if (answer === undefined || performance.now() - heardAt > SILENCE_LIMIT_MS) return [];
-      const { started, ...description } = answer;
+      const { version: _version, started, ...description } = answer;
       return [{ ...description, newer: started > this.#started }];
     });
   }
