@@ -10,7 +10,6 @@ import {
   sleep,
   startBackend,
 } from '../support/index.ts';
-import { watchBinds } from './binds.ts';
 import {
   CORES,
   descriptors,
@@ -25,6 +24,17 @@ import {
 } from './harness.ts';
 
 const failing = (code: string) => Object.assign(new Error(code), { code });
+
+/** A core that counts its attempts to listen for TCP, and the UDP listeners that it is given. */
+function countingBinds(core) {
+  const counting = {
+    ...core,
+    binds: 0,
+    listen: (...values) => (counting.binds++, core.listen(...values)),
+    adoptListener: (...values) => (counting.binds++, core.adoptListener(...values)),
+  };
+  return counting;
+}
 
 describe.each(
   CORES.flatMap((core) => [
@@ -173,22 +183,22 @@ describe.each(
   test('keeps its socket through changes of backends, pool and Service', async () => {
     const [port, other] = await freePorts(2);
     const [a, b] = await namedBackends('a', 'b');
-    const plane = startPlane();
+    const counting = countingBinds(core);
+    const plane = startPlane({ core: counting });
     await plane.serve(relayed('a', [pool(port!, [a!])]), relayed('b', [pool(other!, [])]));
-    const binds = watchBinds();
+    counting.binds = 0;
     const emptyPool = pool(port!, [a!], { listeners: [] });
     await plane.serve(
       relayed('a', [emptyPool, pool(port!, [b!])]),
       relayed('b', [pool(other!, [])]),
     );
-    const answers = [binds.count, await ask(port!)];
+    const answers = [counting.binds, await ask(port!)];
     for (const [name, backend] of [
       ['b', a],
       ['a', b],
     ] as const) {
-      const before = binds.count;
       expect(await plane.serve(relayed(name, [pool(port!, [backend!])]))).toEqual({});
-      answers.push(binds.count - before, await ask(port!));
+      answers.push(counting.binds, await ask(port!));
     }
     expect(answers).toEqual([0, 'b', 0, 'a', 0, 'b']);
   });
@@ -274,17 +284,18 @@ test.runIf(process.platform === 'linux').each(CORES)(
   'on the $name core, a TCP port that is held off never listens, not even for an instant',
   async (core) => {
     const [program, backend] = await namedBackends('program', 'ours');
-    const plane = startAnyPlane({ core, settings: { busyHoldOffMs: 60_000 } });
+    const counting = countingBinds(core);
+    const plane = startAnyPlane({ core: counting, settings: { busyHoldOffMs: 60_000 } });
     const serve = async () =>
       Object.values(await plane.serve(relayed('a', [tcp(program!.port, [backend!])])));
     expect(await serve()).toEqual([{ kind: 'busy' }]);
-    const binds = watchBinds();
+    counting.binds = 0;
     expect(await serve()).toEqual([{ kind: 'busy' }]);
     program!.close();
     expect([await serve(), await serve()].flat()).toEqual([
       { kind: 'held-off' },
       { kind: 'held-off' },
     ]);
-    expect(binds.count).toBe(0);
+    expect(counting.binds).toBe(0);
   },
 );

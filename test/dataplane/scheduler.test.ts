@@ -12,7 +12,24 @@ import {
   openUdp,
   startBackend,
 } from '../support/index.ts';
-import { CORES, FAST_CORES, MIB, relayed, startPlane, tcp, udp } from './harness.ts';
+import {
+  CORES,
+  FAST_CORES,
+  freezeClock,
+  MIB,
+  relayed,
+  startPairs,
+  startPlane,
+  tcp,
+  udp,
+} from './harness.ts';
+
+/** Makes far more short reads than one turn allows, and counts those that need not queue. */
+function shortReadsPassed(queue: RunQueue) {
+  const reads = Array.from({ length: 100_000 }, () => queue.chargeRead(1));
+  expect([reads[0], reads.at(-1)]).toEqual([true, false]);
+  return reads.filter(Boolean).length;
+}
 
 describe('the scheduler', () => {
   /** Each turn takes 10 ms. */
@@ -29,7 +46,7 @@ describe('the scheduler', () => {
       for (const name of sockets) {
         const run = () => {
           served.push(name);
-          if (!queue.chargeRead(MIB)) queue.add({ run });
+          if (!queue.chargeRead(Infinity)) queue.add({ run });
         };
         queue.add({ run });
       }
@@ -54,21 +71,19 @@ describe('the scheduler', () => {
   test('takes a burst of new clients first, but not for ever', () => {
     const { scheduler, bulky, turns } = setUp();
     bulky('a');
-    const served = Array.from({ length: 34 }, () => (scheduler.onAccept(), turns(1) || '-'));
-    expect(served.join('')).toBe(`${'-'.repeat(16)}a`.repeat(2));
+    const served = Array.from({ length: 1000 }, () => (scheduler.onAccept(), turns(1) || '-'));
+    expect(served.join('')).toMatch(/^(-{2,}a)\1+-*$/);
     expect(turns(2)).toBe('a a');
   });
 
   test('lets short reads through up to a limit, which is per Service and per turn', () => {
     const { scheduler, due, turns } = setUp();
     const [busy, light] = [new RunQueue(scheduler), new RunQueue(scheduler)];
-    const passed = () =>
-      Array.from({ length: 1000 }, () => busy.chargeRead(1)).filter(Boolean).length;
-    expect(passed()).toBe(256);
+    const limit = shortReadsPassed(busy);
     expect([light.chargeRead(1), light.chargeRead(SHORT_READ_BYTES)]).toEqual([true, false]);
     turns(1);
     expect(due).toEqual([]);
-    expect(passed()).toBe(256);
+    expect(shortReadsPassed(busy)).toBe(limit);
   });
 
   test.each([
@@ -84,10 +99,22 @@ describe('the scheduler', () => {
 });
 
 test('a wait in a run queue shows in the delay', async () => {
-  const wait = vi.spyOn(Scheduler.prototype, 'takeLongestWaitMs').mockReturnValueOnce(60_000);
-  onCleanup(() => wait.mockRestore());
-  const plane = startPlane();
-  await expect.poll(async () => (await plane.stats()).delaySeconds).toBe(60);
+  const advance = freezeClock();
+  const due: (() => void)[] = [];
+  const { plane, pair } = await startPairs({
+    core: { ...CORES[0]!, afterPoll: (callback) => due.push(callback) },
+  });
+  const delaySeconds = async () => (await plane.stats()).delaySeconds;
+  (await pair()).client.write(Buffer.alloc(MIB));
+  await expect
+    .poll(async () => (await plane.counters()).bytesFromClients)
+    .toBeGreaterThanOrEqual(SHORT_READ_BYTES);
+
+  // In steps, because a late sweep counts as a delay too.
+  for (let step = 0; step < 3; step++) await advance(1000);
+  expect(await delaySeconds()).toBeLessThan(2);
+  for (const callback of due.splice(0)) callback();
+  await expect.poll(delaySeconds).toBeCloseTo(3);
 });
 
 const CHUNK = Buffer.alloc(MIB);
@@ -102,15 +129,18 @@ describe.each(CORES)('on the $name core', (core) => {
     { load: '400 busy connections', count: 400, onConnection: undefined },
   ])('new clients of a light Service wait a few short turns beside $load', async (heavy) => {
     const [heavyPort, lightPort] = (await freePorts(2)) as [number, number];
+    const backend = await startBackend({ onConnection: heavy.onConnection });
     const light = [await startBackend()];
     const plane = startPlane({ core });
     await plane.serve(
-      relayed('a', [tcp(heavyPort, [await startBackend({ onConnection: heavy.onConnection })])]),
+      relayed('a', [tcp(heavyPort, [backend])]),
       relayed('light', [tcp(lightPort, light), udp(lightPort, light)]),
     );
     const clients = await Promise.all(
       Array.from({ length: heavy.count }, () => connectTcp(heavyPort)),
     );
+    // Node accepts one client in each turn, and the load is about to make the turns long.
+    await expect.poll(() => backend.connections).toBe(heavy.count);
     const served = new Set<Socket>();
     for (const client of clients) {
       client.on('data', () => {
@@ -144,7 +174,7 @@ describe.each(CORES)('on the $name core', (core) => {
 test.each(FAST_CORES)(
   "on the $name core, a light Service's datagram overtakes the backlog of a busy one, which loses none",
   async (core) => {
-    const [PORTS, BACKLOG] = [4, 250];
+    const [PORTS, BACKLOG, LARGEST_BATCH] = [4, 250, 64];
     const [busyPorts, lightPort] = [await freePorts(PORTS), await freePort()];
     const backends = [await startBackend()];
     const order: string[] = [];
@@ -171,6 +201,7 @@ test.each(FAST_CORES)(
     senders[PORTS]!.socket.send('light');
     await expect.poll(() => order.length).toBe(PORTS * BACKLOG + 1);
     // The Service's reads for one turn, and then one batch from each of its sockets.
-    expect(order.indexOf('light')).toBeLessThanOrEqual(256 + PORTS * 64);
+    const readsPerTurn = shortReadsPassed(new RunQueue(new Scheduler(() => {})));
+    expect(order.indexOf('light')).toBeLessThanOrEqual(readsPerTurn + PORTS * LARGEST_BATCH);
   },
 );

@@ -2,15 +2,23 @@ import { createHash, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import fc from 'fast-check';
-import { describe, expect, test, vi } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { bufferedBytes } from '../../../src/dataplane/cores/read-buffer.ts';
-import { Direction } from '../../../src/dataplane/tcp/direction.ts';
-import { onCleanup, sleep, waitFor } from '../../support/index.ts';
-import { CORES, descriptors, MIB, PIPELESS_CORES, startPairs, watch } from '../harness.ts';
+import { sleep } from '../../support/index.ts';
+import {
+  CORES,
+  descriptors,
+  MIB,
+  PIPELESS_CORES,
+  startPairs,
+  watch,
+  writeUntilStalled,
+} from '../harness.ts';
 
 const NOISE = randomBytes(12 * MIB);
 
-const checksum = (data: Buffer) => createHash('sha1').update(data).digest('hex');
+const checksum = (...parts: Buffer[]) =>
+  parts.reduce((hash, part) => hash.update(part), createHash('sha1')).digest('hex');
 
 /** Each decides, for the nth chunk, how long to stop reading. */
 const READERS = [
@@ -78,10 +86,11 @@ describe.each([...CORES, ...PIPELESS_CORES])('the $name core', (core) => {
     const { plane, pair } = await startPairs({ core });
     const pairs = [];
     for (let count = 0; count < 18; count++) pairs.push(await pair());
-    const moves = vi.spyOn(Direction.prototype, 'onForwarded');
-    onCleanup(() => moves.mockRestore());
-    const hasStalled = () => moves.mock.calls.some(([, isSent]) => !isSent);
-    let mostHeld = 0;
+    // The test means nothing unless some writes had to wait, so the first pair starts stalled.
+    const stalledBytes = await Promise.all(
+      [pairs[0]!.client, pairs[0]!.server].map(writeUntilStalled),
+    );
+    let mostHeld = bufferedBytes();
     const sampler = setInterval(() => (mostHeld = Math.max(mostHeld, bufferedBytes())), 1);
     await Promise.all(
       pairs.flatMap(({ client, server }, index) =>
@@ -90,10 +99,9 @@ describe.each([...CORES, ...PIPELESS_CORES])('the $name core', (core) => {
           { from: server, to: client, reader: READERS[Math.floor(index / 3) % 3]! },
         ].map(async ({ from, to, reader }, direction) => {
           const data = NOISE.subarray(index * 1009 + direction * 101).subarray(0, 8 * MIB);
+          const filler = Buffer.alloc(index === 0 ? stalledBytes[direction]! : 0, 'x');
           from.end(data);
-          // The test means nothing unless some writes had to wait, so one reader starts only then.
-          if (index === 0) await waitFor('a stall', hasStalled);
-          expect(await checksumOfStream(to, reader)).toBe(checksum(data));
+          expect(await checksumOfStream(to, reader)).toBe(checksum(filler, data));
         }),
       ),
     ).finally(() => clearInterval(sampler));

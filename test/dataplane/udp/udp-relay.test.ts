@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
-import { Socket } from 'node:dgram';
+import type { Socket } from 'node:dgram';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { once } from 'node:events';
 import { describe, expect, test, vi } from 'vitest';
 import {
@@ -12,7 +13,6 @@ import {
   sleep,
   startBackend,
 } from '../../support/index.ts';
-import { watchBinds } from '../binds.ts';
 import {
   CORES,
   descriptors,
@@ -30,15 +30,25 @@ async function bindUdp(port: number) {
   return socket;
 }
 
+/** The node:dgram sockets that this thread makes from now on. `prepare` gets the first one. */
+function newUdpSockets(prepare?: (socket: Socket) => void) {
+  const sockets: Socket[] = [];
+  const onSocket = (message) => {
+    if (sockets.push(message.socket) === 1) prepare?.(message.socket);
+  };
+  subscribe('udp.socket', onSocket);
+  onCleanup(() => unsubscribe('udp.socket', onSocket));
+  return sockets;
+}
+
 describe.each(CORES)('the $name core', (core) => {
   const startPlane = () => startAnyPlane({ core });
 
   async function startEcho(more = {}) {
     const [port, backend] = [await freePort(), await startBackend()];
-    const binds = watchBinds();
     const plane = startPlane();
     await plane.serve(relayed('a', [udp(port, [backend], more)]));
-    return { plane, port, backend, binds };
+    return { plane, port, backend };
   }
 
   test('the first datagrams of a flow come back whole and in order, from empty to the largest', async () => {
@@ -213,12 +223,14 @@ describe.each(CORES)('the $name core', (core) => {
   test.skipIf(core.name === 'splice')(
     'a flow that gets no ephemeral port is refused and freed, and the next one works',
     async () => {
-      const { plane, port, binds } = await startEcho();
+      const { plane, port } = await startEcho();
       const client = await openUdp(port);
       const before = descriptors();
-      vi.mocked(Socket.prototype).bind.mockImplementationOnce(function (this: Socket) {
-        this.emit('error', Object.assign(new Error('bind'), { code: 'EADDRINUSE' }));
-        return this;
+      const flowSockets = newUdpSockets((socket) => {
+        socket.bind = () => {
+          socket.emit('error', Object.assign(new Error('bind'), { code: 'EADDRINUSE' }));
+          return socket;
+        };
       });
       client.socket.send('lost');
       await expect
@@ -226,7 +238,7 @@ describe.each(CORES)('the $name core', (core) => {
         .toMatchObject({ open: 0, drops: 1, dialFailures: 0, refusals: { process_limit: 1 } });
       expect(descriptors()).toBeLessThanOrEqual(before);
       expect(await client.ask()).toBe('ping');
-      expect(binds.flowSockets()).toHaveLength(2);
+      expect(flowSockets).toHaveLength(2);
     },
   );
 
@@ -234,11 +246,15 @@ describe.each(CORES)('the $name core', (core) => {
   test.skipIf(core.name === 'splice').each(['flowSockets', 'udpListeners'] as const)(
     'datagrams are dropped and counted, not queued, behind full %s',
     async (kind) => {
-      const { plane, port, binds } = await startEcho();
+      const [port, backend] = [await freePort(), await startBackend()];
+      const plane = startPlane();
+      const udpListeners = newUdpSockets();
+      await plane.serve(relayed('a', [udp(port, [backend])]));
       const client = await openUdp(port);
+      const sockets = { udpListeners, flowSockets: newUdpSockets() };
       await client.ask();
       // Loopback never fills a send buffer.
-      const queue = vi.spyOn(binds[kind]()[0]!, 'getSendQueueCount').mockReturnValue(1000);
+      const queue = vi.spyOn(sockets[kind][0]!, 'getSendQueueCount').mockReturnValue(1000);
       client.socket.send('dropped');
       await expect.poll(plane.counters).toMatchObject({ drops: 1 });
       queue.mockRestore();
