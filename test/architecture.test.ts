@@ -14,7 +14,7 @@ const MAY_IMPORT = {
   dataplane: ['host'],
   handover: ['dataplane', 'plan', 'host'],
   sources: ['kube'],
-  status: ['kube'],
+  status: ['kube', 'plan'],
   tunnel: ['kube'],
   reconcile: ['plan', 'dataplane', 'handover', 'host', 'firewall', 'status', 'tunnel', 'kube'],
   cluster: ['plan', 'sources', 'status', 'kube'],

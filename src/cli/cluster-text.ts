@@ -1,9 +1,9 @@
 import type { ClusterSourceCheck } from '../cluster/source-check.ts';
 import type { ClusterReport, ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
 import { groupBy } from '../model/collections.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf, portText } from '../model/snapshot.ts';
 import { about, type FindingAbout, findingGroups, subjectText } from './finding-groups.ts';
-import { admitsText, nextLines, portText, stateText, verdictText } from './findings.ts';
+import { admitsText, nextLines, stateText, verdictText } from './findings.ts';
 import { count, definitions, wrapAfter, type Paint, paragraphs, table } from './layout.ts';
 
 // The text output of `status --cluster` and `explain --cluster`.
@@ -118,7 +118,7 @@ function clientLines(from: ClusterSourceCheck, service: ClusterService, paint: P
   return [
     `From ${from.ip}: ${verdictText(from.admitted, paint)}`,
     ...wrapAfter('  ', `${from.message} ${servingNodesText(from, service)}`.trim()),
-    ...(from.next === undefined ? [] : nextLines(from.next, '  ', paint)),
+    ...nextLines(from, '  ', paint),
   ];
 }
 

@@ -6,9 +6,9 @@ import type {
   Report,
   ServiceReport,
 } from '../model/report.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf, portText } from '../model/snapshot.ts';
+import type { SourceCheck } from '../model/source-check.ts';
 import { isLoopbackOnly } from '../model/states.ts';
-import type { SourceCheck } from '../plan/output/source-check.ts';
 import {
   admitsText,
   findingLines,
@@ -17,7 +17,6 @@ import {
   modeText,
   nextLines,
   portStateText,
-  portText,
   sourceLines,
   stateText,
   verdictText,
@@ -124,7 +123,7 @@ function clientLines({ from, services: [service] }: Explanation, paint: Paint): 
   return [
     `From ${from.ip}: ${verdictText(from.admitted, paint)}`,
     ...wrapAfter('  ', `${from.message} ${caveat}`.trim()),
-    ...(from.next === undefined ? [] : nextLines(from.next, '  ', paint)),
+    ...nextLines(from, '  ', paint),
   ];
 }
 

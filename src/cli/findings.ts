@@ -69,10 +69,6 @@ export function verdictText(admitted: boolean | null, paint: Paint): string {
   return admitted ? paint('green', 'admitted') : paint('red', 'not admitted');
 }
 
-export function portText({ port, protocol }: Pick<PortReport, 'port' | 'protocol'>): string {
-  return `${port}/${protocol}`;
-}
-
 export function modeText({ mode, nodeName }: Report): string {
   return nodeName === undefined ? `${mode} mode` : `${mode} mode on ${nodeName}`;
 }
@@ -91,27 +87,32 @@ function commandLines(command: string, room: number): string[] {
   return lines.map((line, index) => (index < lines.length - 1 ? `${line} \\` : line));
 }
 
-/** Wraps a finding's next step. A step in prose is told from a command by its first word. */
-export function nextLines(next: string, indent: string, paint: Paint): string[] {
+/** A step of unknown kind is wrapped as a command, so that it pastes if it is one. */
+export function nextLines(
+  { next, nextKind }: Pick<Finding, 'next' | 'nextKind'>,
+  indent: string,
+  paint: Paint,
+): string[] {
+  if (next === undefined) return [];
   const lead = `${indent}next: `;
   const room = WIDTH - lead.length;
-  const isProse = /^(?:in|add|run|set|remove) /i.test(next);
-  return (isProse ? fill(next.split(' '), room) : commandLines(next, room)).map(
+  return (nextKind === 'prose' ? fill(next.split(' '), room) : commandLines(next, room)).map(
     (line, index) => (index === 0 ? lead : ' '.repeat(lead.length)) + paint('bold', line),
   );
 }
 
 /** `subject` says what the finding is about, where the lines above it do not. */
 export function findingLines(
-  { code, severity, message, next }: Finding,
+  finding: Finding,
   { subject, indent = '' }: { subject?: string; indent?: string },
   paint: Paint,
 ): string[] {
+  const { code, severity, message } = finding;
   const title = `${indent}${paint(SEVERITY_STYLES[severity], `${severity} ${code}`)}`;
   return [
     ...(subject === undefined ? [title] : wrapAfter(`${title}: `, subject)),
     ...wrapAfter(`${indent}  `, message),
-    ...(next === undefined ? [] : nextLines(next, `${indent}  `, paint)),
+    ...nextLines(finding, `${indent}  `, paint),
   ];
 }
 

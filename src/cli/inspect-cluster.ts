@@ -1,5 +1,5 @@
 import { findLeases, listServices } from '../cluster/read.ts';
-import { type ClusterObjects, clusterReport } from '../cluster/report.ts';
+import { type ClusterListing, clusterReport } from '../cluster/report.ts';
 import { checkSourceInCluster } from '../cluster/source-check.ts';
 import { KubeClient } from '../kube/client.ts';
 import type { Options } from '../model/options.ts';
@@ -12,7 +12,7 @@ import { render } from './render.ts';
 // `status --cluster` and `explain --cluster`. They read the Services and the nodes' Leases from the
 // API server, and contact no svclb instance.
 
-async function readCluster(options: Options): Promise<ClusterObjects> {
+async function readCluster(options: Options): Promise<ClusterListing> {
   const client = await KubeClient.open({
     kubeconfig: options.kubeconfig,
     context: options.context,

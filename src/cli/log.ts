@@ -2,6 +2,7 @@ import { pino } from 'pino';
 import { messageOf } from '../model/errors.ts';
 import type { Logger, LogLevel } from '../model/log.ts';
 import type { Options } from '../model/options.ts';
+import type { NextKind } from '../model/report.ts';
 import { printable } from '../model/text.ts';
 import { nextLines } from './findings.ts';
 import { type Paint, type Style, wrapAfter, paintFor, widthOf } from './layout.ts';
@@ -11,6 +12,7 @@ interface Entry extends Record<string, unknown> {
   time: string;
   level: LogLevel;
   msg: string;
+  nextKind?: NextKind;
 }
 
 const LEVEL_STYLES: Record<LogLevel, Style> = {
@@ -33,7 +35,7 @@ function fieldText(value: unknown): string {
  * entry.
  */
 function textOf(entry: Entry, onTerminal: boolean, paint: Paint): string {
-  const { time, level, msg, service, next, ...fields } = entry;
+  const { time, level, msg, service, next, nextKind, ...fields } = entry;
   const clock = paint('dim', clockTime(new Date(time)));
   const lead = `${clock} ${paint(LEVEL_STYLES[level], level.toUpperCase().padEnd(5))} `;
   const body = [
@@ -46,7 +48,7 @@ function textOf(entry: Entry, onTerminal: boolean, paint: Paint): string {
   // The next step comes last and unquoted, so that it can be pasted into a shell.
   const step = typeof next === 'string' ? printable(next) : undefined;
   if (!onTerminal) return `${lead}${body}${step === undefined ? '' : ` next: ${step}`}`;
-  const stepLines = step === undefined ? [] : nextLines(step, ' '.repeat(widthOf(lead)), paint);
+  const stepLines = nextLines({ next: step, nextKind }, ' '.repeat(widthOf(lead)), paint);
   return [...wrapAfter(lead, body), ...stepLines].join('\n');
 }
 

@@ -1,6 +1,5 @@
 import type { PortMove, PortReport, Report } from '../model/report.ts';
-import { nameOf } from '../model/snapshot.ts';
-import { portText } from './findings.ts';
+import { nameOf, portText } from '../model/snapshot.ts';
 import { wrapAfter } from './layout.ts';
 
 // The text that describes the ports that `--auto-ports` has moved.

@@ -1,6 +1,6 @@
 import { formatAddress, isLoopback } from '../model/address.ts';
 import type { Finding, PortReport, Report, ServiceReport } from '../model/report.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf, portText } from '../model/snapshot.ts';
 import { isClosed, isYielded, openListeners } from '../model/states.ts';
 import { about, findingGroups, subjectText } from './finding-groups.ts';
 import {
@@ -8,7 +8,6 @@ import {
   hookText,
   modeText,
   portStateText,
-  portText,
   sourceLines,
   stateText,
 } from './findings.ts';

@@ -17,7 +17,7 @@ const TIMEOUT_MS = 60_000;
 /** The namespace of image/svclb.yaml, and the default of an svclb that does not run in a pod. */
 const DEFAULT_NAMESPACES = ['svclb-system', 'kube-system'];
 
-export interface NodeLease extends Lease {
+export interface ListedLease extends Lease {
   namespace: string;
   group: string;
 }
@@ -41,13 +41,13 @@ async function list<T>(
   }
 }
 
-function readNodeLease(object: JsonObject): NodeLease {
+function readNodeLease(object: JsonObject): ListedLease {
   const { namespace, labels } = objectOr(object.metadata);
   const group = textOr(objectOr(labels)[GROUP_LABEL]) ?? '';
   return { ...readLease(object), namespace: textOr(namespace) ?? '', group };
 }
 
-function listLeases(client: KubeClient, namespace?: string): Promise<NodeLease[] | undefined> {
+function listLeases(client: KubeClient, namespace?: string): Promise<ListedLease[] | undefined> {
   return list(client, { path: leasesPath(namespace), labelSelector: GROUP_LABEL }, readNodeLease);
 }
 
@@ -68,7 +68,7 @@ function noLeases(searched: string[], denied: string[]): Error {
 export async function findLeases(
   client: KubeClient,
   given: string | undefined,
-): Promise<{ namespace: string; leases: NodeLease[] }> {
+): Promise<{ namespace: string; leases: ListedLease[] }> {
   const own = client.podNamespace === undefined ? [] : [client.podNamespace];
   const candidates = given === undefined ? [...new Set([...own, ...DEFAULT_NAMESPACES])] : [given];
   const denied: string[] = [];

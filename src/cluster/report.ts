@@ -7,27 +7,26 @@ import type {
 import { groupBy } from '../model/collections.ts';
 import type { Options } from '../model/options.ts';
 import { isOurLoadBalancer, ourExternalIps } from '../model/ownership.ts';
-import type { Finding } from '../model/report.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
-import { compareText, quote } from '../model/text.ts';
+import { compareText } from '../model/text.ts';
 import { whyIgnored } from '../plan/service/why-ignored.ts';
-import { describeService } from '../plan/reasons/service.ts';
-import { note, warning } from '../plan/reasons/next-steps.ts';
+import type { ServiceScope } from '../plan/reasons/entry.ts';
+import { describe, type HostReason, type ServiceReason } from '../plan/reasons/table.ts';
 import { readSourceRanges } from '../plan/service/source-ranges.ts';
 import { groupOf } from '../status/names.ts';
 import { type DecodedLease, decodeNodeLease } from './node-lease.ts';
-import type { NodeLease } from './read.ts';
+import type { ListedLease } from './read.ts';
 import { serviceOnNode } from './service-on-node.ts';
 
 // Builds the report of `--cluster` from the Services and the nodes' Leases. A group is the set of
 // svclb instances that have the same `--class` and `--namespace`.
 
 /** What was read from the API server, and when. */
-export interface ClusterObjects {
+export interface ClusterListing {
   description: string;
   leaseNamespace: string;
-  leases: NodeLease[];
+  leases: ListedLease[];
   services: Service[];
   problems: string[];
   now: number;
@@ -81,15 +80,8 @@ function overallState(service: Service, published: string[], nodes: ServiceOnNod
   return states.includes('unknown') ? 'unknown' : 'bound';
 }
 
-function noGroup({ loadBalancerClass, namespace }: Service): Finding {
-  const which = loadBalancerClass
-    ? `the loadBalancerClass ${quote(loadBalancerClass)}`
-    : 'Services with no loadBalancerClass';
-  // A class most likely belongs to another load balancer.
-  return (loadBalancerClass ? note : warning)(
-    'NoLease',
-    `No svclb with a Lease here serves ${which} in the namespace ${namespace}. Check the nodes' --class, --namespace and --lease-namespace.`,
-  );
+function whyNoGroup({ loadBalancerClass: name }: Service): ServiceReason {
+  return name ? { kind: 'no-lease-for-class', name } : { kind: 'no-lease-without-class' };
 }
 
 function reportService(service: Service, groups: Groups, options: Options): ClusterService {
@@ -97,23 +89,23 @@ function reportService(service: Service, groups: Groups, options: Options): Clus
   const published = service.ingress.flatMap(({ ip, hostname }) => ip ?? hostname ?? []);
   const sourceRanges = readSourceRanges(service).ranges?.map(({ text }) => text) ?? null;
   const base = { namespace, name, type, published, sourceRanges, nodes: [] };
+  const scope: ServiceScope = { namespace, name, origin: 'cluster', options };
+  const withoutNodes = (state: ClusterService['state'], why: ServiceReason): ClusterService => ({
+    ...base,
+    state,
+    findings: [describe(why, scope)],
+  });
   // Without --class, each Service is looked up under its own.
   const loadBalancerClass = options.loadBalancerClass ?? service.loadBalancerClass;
   if (isOurLoadBalancer(service, loadBalancerClass)) {
     const nodes = groupFor(service, groups).map((decoded) => serviceOnNode(service, decoded));
-    if (nodes.length === 0) return { ...base, state: 'ignored', findings: [noGroup(service)] };
+    if (nodes.length === 0) return withoutNodes('ignored', whyNoGroup(service));
     return { ...base, state: overallState(service, published, nodes), nodes, findings: [] };
   }
   if (ourExternalIps(service, 'cluster', loadBalancerClass).length > 0) {
-    const why = note(
-      'NotReported',
-      'svclb serves its externalIPs, but the Leases cover only LoadBalancer Services. Run svclb explain in the pod of a node.',
-    );
-    return { ...base, state: 'unknown', findings: [why] };
+    return withoutNodes('unknown', { kind: 'external-ips-not-in-lease' });
   }
-  const subject = { namespace, name, origin: 'cluster', options } as const;
-  const why = describeService(whyIgnored(service, { options }), subject);
-  return { ...base, state: 'ignored', findings: [why] };
+  return withoutNodes('ignored', whyIgnored(service, { options }));
 }
 
 /** The groups that may serve what was asked for, or undefined if that is everything. */
@@ -127,7 +119,7 @@ function groupsAskedFor(services: Service[], options: Options): Set<string> | un
 }
 
 /** A pure function: `read.ts` does the I/O. */
-export function clusterReport(objects: ClusterObjects, options: Options): ClusterReport {
+export function clusterReport(objects: ClusterListing, options: Options): ClusterReport {
   const { description, leaseNamespace, leases, services, problems, now } = objects;
   const asked = groupsAskedFor(services, options);
   const decodedLeases = leases
@@ -135,10 +127,8 @@ export function clusterReport(objects: ClusterObjects, options: Options): Cluste
     .map((lease) => decodeNodeLease(lease, now, options))
     .sort((a, b) => compareText(a.report.name, b.report.name));
   const groups = groupBy(decodedLeases, ({ report }) => report.group);
-  const noneAsked = warning(
-    'NoLease',
-    `None of the svclb Leases in ${leaseNamespace} is for this class and namespace.`,
-  );
+  const reasons: HostReason[] = problems.map((message) => ({ kind: 'source-warning', message }));
+  if (decodedLeases.length === 0) reasons.unshift({ kind: 'no-lease-asked-for', leaseNamespace });
   return {
     source: { description },
     leaseNamespace,
@@ -146,9 +136,6 @@ export function clusterReport(objects: ClusterObjects, options: Options): Cluste
     services: services
       .toSorted((a, b) => compareText(nameOf(a), nameOf(b)))
       .map((service) => reportService(service, groups, options)),
-    findings: [
-      ...(decodedLeases.length === 0 ? [noneAsked] : []),
-      ...problems.map((message) => warning('BadInput', message)),
-    ],
+    findings: reasons.map((reason) => describe(reason, { options })),
   };
 }

@@ -2,8 +2,9 @@ import type { NodeState, PortOnNode, ServiceOnNode } from '../model/cluster-repo
 import type { Finding } from '../model/report.ts';
 import { ipModeInEffect } from '../model/ip-mode.ts';
 import type { Service } from '../model/snapshot.ts';
-import { note } from '../plan/reasons/next-steps.ts';
+import { describe } from '../plan/reasons/table.ts';
 import { type StoredAdvertisement, type NodeContent, portKey } from '../status/lease-format.ts';
+import { splitWords } from '../status/lease-text.ts';
 import { currentAdvertisement, reasonAt } from '../status/merge.ts';
 import type { DecodedLease } from './node-lease.ts';
 
@@ -18,9 +19,6 @@ function uniform({ ports }: Service, state: NodeState, findings: Finding[] = [])
   return { state, ports: each, findings };
 }
 
-/**
- * Turns reasons in the Lease back into findings. The Lease appends the next step to the message.
- */
 function findingsAt(
   content: NodeContent,
   reasonIndexes: (number | null | undefined)[],
@@ -28,9 +26,9 @@ function findingsAt(
 ): Finding[] {
   return [...new Set(reasonIndexes)].flatMap((index) => {
     const reason = reasonAt(content, index);
-    if (reason === undefined) return [];
-    const [, message, next] = /^(.*?\.) Next: (.*)$/.exec(reason.message) ?? [];
-    return { code: reason.code, severity, message: message ?? reason.message, next };
+    return reason === undefined
+      ? []
+      : { code: reason.code, severity, ...splitWords(reason.message) };
   });
 }
 
@@ -83,18 +81,14 @@ function outcomeOf(service: Service, { report, content, summaries }: DecodedLeas
   if (content.table === undefined) return uniform(service, 'unknown');
   const stored = currentAdvertisement(service, content);
   if (stored === undefined) {
-    const why = note(
-      'NotReported',
-      "The node's Lease does not have the Service as it now is. If that lasts, the node is out of sync or its Lease is full: run svclb status in its pod.",
-    );
-    return uniform(service, 'unknown', [why]);
+    return uniform(service, 'unknown', [describe({ kind: 'not-in-lease' }, {})]);
   }
   const summary = summaries.get(service.uid);
   if (summary?.state === 'not-chosen') return uniform(service, 'not-chosen', summary.findings);
   if (summary !== undefined) return summary;
   const outcome = fromAdvertisement(service, stored, content);
   if (report.lease !== 'current') return outcome;
-  const why = note('LeaseFull', "The node's Lease has room only for which ports it holds.");
+  const why = describe({ kind: 'summary-not-in-lease' }, {});
   return { ...outcome, findings: [...outcome.findings, why] };
 }
 

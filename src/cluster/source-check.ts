@@ -2,7 +2,8 @@ import { familyOf, isLoopback } from '../model/address.ts';
 import type { ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
-import { type SourceCheck, checkSourceRanges } from '../plan/output/source-check.ts';
+import type { SourceCheck } from '../model/source-check.ts';
+import { checkSourceRanges } from '../plan/output/source-check.ts';
 import { shellWord } from '../model/command-line.ts';
 import { bypassIn } from '../plan/conflicts/kube-proxy.ts';
 
@@ -84,5 +85,6 @@ export function checkSourceInCluster(
     admitted: null,
     message: `No source range keeps ${ip} out, but a NetworkPolicy may on ${guarded.join(', ')}. Only the svclb of such a node knows.`,
     next: `in that node's svclb pod, run svclb explain ${shellWord(nameOf(service))} --from ${ip}`,
+    nextKind: 'prose',
   };
 }

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { type Description, type Sibling, Siblings } from './siblings.ts';
 import type { Options } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
-import { describeHeldBackSibling } from '../plan/reasons/update.ts';
+import { describe } from '../plan/reasons/table.ts';
 
 /** Tells apart the installs that share a node, by class and namespace. Empty for the default one. */
 export function scopeOf({ loadBalancerClass, namespace }: Options): string {
@@ -71,7 +71,9 @@ export class SiblingWatch {
 
   findings(): Finding[] {
     return this.#known.flatMap(({ heldBack }) =>
-      heldBack === undefined ? [] : [describeHeldBackSibling(heldBack)],
+      heldBack === undefined
+        ? []
+        : [describe({ kind: 'sibling-held-back', regression: heldBack }, {})],
     );
   }
 

@@ -1,5 +1,6 @@
 import { type Family, isLinkLocal, isLoopback, isUnicast } from './address.ts';
 import { type Cidr, inRanges } from './cidr.ts';
+import type { HookErrors } from './hook.ts';
 
 /** Whose address a pod sees: the node's, or the client's, from which svclb then dials. */
 export type ClientAddress = 'node' | 'preserve';
@@ -32,4 +33,9 @@ export interface TransparentSockets {
   lacks?: 'core' | 'capability';
   /** The families of those that are open, or have only just closed. */
   inUse: Family[];
+}
+
+/** The failures to preserve client addresses that show only at run time. */
+export interface PreservationFailures extends Pick<TransparentSockets, 'lacks'> {
+  ruleErrors: HookErrors;
 }

@@ -23,3 +23,7 @@ export function cached<K extends object, V>(cache: WeakMap<K, V>, key: K, comput
 export function sameItems<T>(a: readonly T[], b: readonly T[]): boolean {
   return a.length === b.length && a.every((item, index) => item === b[index]);
 }
+
+export function isSameJson<T>(a: T, b: T): boolean {
+  return JSON.stringify(a) === JSON.stringify(b);
+}

@@ -14,12 +14,13 @@ export interface Finding {
   /** An error keeps something from being served. A warning or a note does not. */
   severity: 'error' | 'warning' | 'note';
   message: string;
-  /** The next step: a command or a flag that can be pasted. */
+  /** The next step: a command to paste where possible. */
   next?: string;
+  /** What `next` is. Absent in the report of version 0.1. */
+  nextKind?: NextKind;
 }
 
-/** The code for "no node has the loadBalancerIP". Only the leader sees enough to confirm it. */
-export const NO_OWN_ADDRESS = 'LoadBalancerIPUnused';
+export type NextKind = 'command' | 'prose';
 
 export interface ListenerReport extends SocketAddress {
   /**

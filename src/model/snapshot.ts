@@ -190,6 +190,11 @@ export function nameOf({ namespace, name }: ObjectName): string {
   return `${namespace}/${name}`;
 }
 
+/** As in `53/UDP`. */
+export function portText({ port, protocol }: { port: number; protocol: string }): string {
+  return `${port}/${protocol}`;
+}
+
 /** As in kube-proxy, a terminating endpoint that still serves is used when none is ready. */
 export function takesTraffic({ ready, serving, terminating }: Endpoint): boolean {
   return ready || (serving && terminating);

@@ -13,7 +13,7 @@ export function isClosed({ state, awaited }: ListenerReport): boolean {
 }
 
 /** The listeners at which a client is not refused, as far as svclb can tell. */
-export function openListeners({ listeners }: PortReport): ListenerReport[] {
+export function openListeners({ listeners }: Pick<PortReport, 'listeners'>): ListenerReport[] {
   return listeners.filter(
     (at) => at.state !== 'refused' && at.state !== 'yielded' && !isClosed(at),
   );
@@ -35,6 +35,16 @@ export function isLoopbackOnly(port: PortReport): boolean {
 /** Whether every listener of the port is `yielded`, which is no error. See `ListenerReport`. */
 export function isYielded({ listeners }: PortReport): boolean {
   return listeners.length > 0 && listeners.every(({ state }) => state === 'yielded');
+}
+
+/** The state of a port or a Service whose dials do not fail, from the states of its parts. */
+export function servingState(
+  states: (ServingState | ListenerReport['state'])[],
+  hasError: boolean,
+): ServingState {
+  if (states.every((state) => state === 'refused')) return 'refused';
+  if (states.every((state) => state === 'refused' || state === 'no-backends')) return 'no-backends';
+  return hasError ? 'partial' : 'serving';
 }
 
 /** The state of a whole, from those of its parts. With no parts it is refused. */

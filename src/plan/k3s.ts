@@ -2,7 +2,7 @@ import { TOLERATIONS_ANNOTATION } from '../model/names.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
 import { addressesOn, type PlanContext } from './plan-context.ts';
-import type { K3sReason } from './reasons/k3s.ts';
+import type { HostReason } from './reasons/table.ts';
 import type { ServicePlan } from './types.ts';
 
 // Finds what would surprise someone who replaces k3s's ServiceLB with svclb, as far as the Nodes,
@@ -14,7 +14,7 @@ function firstNames(services: Service[]): string[] {
   return services.map(nameOf).toSorted(compareText).slice(0, MAX_SERVICES_NAMED);
 }
 
-function serviceLbReasons({ options, nodes, node }: PlanContext): K3sReason[] {
+function serviceLbReasons({ options, nodes, node }: PlanContext): HostReason[] {
   if (!options.publish) return [];
   const hasClass = options.loadBalancerClass !== undefined;
   const server = nodes.find(({ k3s }) => k3s?.serviceLb);
@@ -26,9 +26,13 @@ function serviceLbReasons({ options, nodes, node }: PlanContext): K3sReason[] {
   return hasClass && isAgent ? [{ kind: 'service-lb-unknown' }] : [];
 }
 
-function nodeReasons(services: Service[], plans: ServicePlan[], context: PlanContext): K3sReason[] {
+function nodeReasons(
+  services: Service[],
+  plans: ServicePlan[],
+  context: PlanContext,
+): HostReason[] {
   const flags = context.node?.k3s;
-  const reasons: K3sReason[] = [];
+  const reasons: HostReason[] = [];
   if (flags?.rootless) reasons.push({ kind: 'rootless' });
 
   const annotated = services.filter(({ annotations }) => TOLERATIONS_ANNOTATION in annotations);
@@ -48,7 +52,7 @@ export function k3sReasons(
   services: Service[],
   plans: ServicePlan[],
   context: PlanContext,
-): K3sReason[] {
+): HostReason[] {
   if (context.origin === 'klipper') return [{ kind: 'klipper-mode' }];
   const onNode = context.options.mode === 'node' ? nodeReasons(services, plans, context) : [];
   return [...serviceLbReasons(context), ...onNode];

@@ -5,7 +5,7 @@ import type { Options } from '../model/options.ts';
 import { type AddressSelector, selectorText } from '../model/selector.ts';
 import type { ClusterNode, Snapshot } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
-import type { HostReason } from './reasons/host.ts';
+import type { HostReason } from './reasons/table.ts';
 import type { PortPlan } from './types.ts';
 
 // The inputs that every Service's plan shares: the options, the host's addresses and the Nodes.

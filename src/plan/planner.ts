@@ -83,8 +83,8 @@ export class Planner {
       addresses: context.bindAddresses,
       localAddresses: this.#policyStage.localAddresses,
       services: resolveConflicts(drafts, context, inUse),
-      unmatched: choiceReasons(snapshot, this.#options),
       reasons: [
+        ...choiceReasons(snapshot, this.#options),
         ...[...warnings.keys()].flatMap(warningsOf),
         ...hostReasons(context),
         ...unusedMappings(drafts, this.#options),

@@ -1,19 +1,20 @@
-import { type SocketAddress, socketKey } from '../model/address.ts';
+import { type Family, type SocketAddress, socketKey } from '../model/address.ts';
 import { cached } from '../model/collections.ts';
 import type { HostPort } from '../model/host.ts';
 import type { IpMode, Via } from '../model/options.ts';
 import type { Backends, Listener, RelayedService } from '../model/relay.ts';
 import type { Guard, LocalAddresses, PortMove, ServiceReport } from '../model/report.ts';
 import type { Service, ServiceProtocol, Snapshot } from '../model/snapshot.ts';
-import type { KubeProxyRule } from './conflicts/kube-proxy.ts';
-import type { ChoiceReason } from './reasons/choice.ts';
-import type { HostReason } from './reasons/host.ts';
-import type { ListenerConflict } from './reasons/listener.ts';
-import type { PortReason } from './reasons/port.ts';
-import type { ServiceReason } from './reasons/service.ts';
+import type { KubeProxyField } from './reasons/listener.ts';
+import type { HostReason, ListenerReason, PortReason, ServiceReason } from './reasons/table.ts';
 
 // The shape of a plan. A Service has ports, a port has pools, and a pool is a set of listeners that
 // share one list of backends. A draft is a `ServicePlan` before conflicts are resolved.
+
+export type ListenerConflict = Extract<
+  ListenerReason,
+  { kind: 'other-service' | 'yielded' | 'kube-proxy' | 'no-hook-port' }
+>;
 
 export interface ListenerPlan extends Listener {
   /** The Node's ExternalIPs that no interface has (1:1 NAT). Hooks redirect them here. */
@@ -95,6 +96,18 @@ export interface LoadBalancerIp {
   location: 'secondary' | 'primary' | 'other-node' | 'missing' | 'unknown';
 }
 
+/** A port that kube-proxy's rules take ahead of any socket. */
+export interface KubeProxyRule {
+  field: KubeProxyField;
+  port: number;
+  protocol: ServiceProtocol;
+  families: Family[];
+  /** Absent: the host's own addresses. */
+  addresses?: string[];
+  /** The Service's port that it leads to. */
+  leadsTo?: number;
+}
+
 export interface ServicePlan
   extends
     Pick<Service, 'namespace' | 'name' | 'type' | 'createdAt' | 'deleting'>,
@@ -126,8 +139,6 @@ export interface Plan {
   localAddresses?: LocalAddresses;
   /** Sorted by namespace and name. */
   services: ServicePlan[];
-  /** The Service names and the `-l` selector on the command line that match nothing. */
-  unmatched: ChoiceReason[];
   reasons: HostReason[];
 }
 

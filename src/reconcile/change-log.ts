@@ -12,10 +12,10 @@ interface Entry {
   fields: LogFields;
 }
 
-function entryOf({ code, severity, message, next }: Finding, service?: string): Entry {
+function entryOf({ code, severity, message, next, nextKind }: Finding, service?: string): Entry {
   // The relay has already warned of the dials that this finding sums up.
   const level = severity === 'note' || code === 'DialsFailing' ? 'info' : 'warn';
-  return { level, message, fields: { service, code, next } };
+  return { level, message, fields: { service, code, next, nextKind } };
 }
 
 /** Keyed so that an entry is logged once, and again only after it has gone and come back. */

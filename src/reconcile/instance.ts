@@ -14,18 +14,15 @@ import type { Source, SourceHealth } from '../model/snapshot.ts';
 import type { Timings } from '../model/timings.ts';
 import { hooksOf } from '../plan/output/listeners.ts';
 import { proxiedUdpRoutes } from '../plan/output/proxied-udp.ts';
-import { describeHeldBack } from '../plan/reasons/update.ts';
-import type { Plan } from '../plan/types.ts';
+import { describe } from '../plan/reasons/table.ts';
 import { type Publisher, startPublisher } from '../status/publisher.ts';
 import { shareCredentials } from '../tunnel/credentials.ts';
 import { DialWatch } from './dial-watch.ts';
 import { scopeOf } from '../handover/sibling-watch.ts';
-import { HostPortWatch } from './host-port-watch.ts';
-import { type Applied, Lifecycle } from './lifecycle.ts';
+import { Lifecycle } from './lifecycle.ts';
 import { Reconciler } from './reconciler.ts';
 import { Reporter } from './reporter.ts';
 import { ReturnRoutes } from './return-routes.ts';
-import { Advertiser, type AdvertiserInputs } from './advertiser.ts';
 
 const POLL_INTERVAL_MS = 2000;
 
@@ -61,12 +58,10 @@ class RunningInstance implements Instance {
   readonly #relay: RelayThread;
   readonly #reconciler: Reconciler;
   readonly #reporter: Reporter;
-  readonly #advertiser: Advertiser;
   readonly #dials: DialWatch;
   readonly #firewall: Firewall | undefined;
   readonly #returnRoutes: ReturnRoutes | undefined;
   readonly #staleFlows: StaleFlows | undefined;
-  readonly #hostPorts: HostPortWatch | undefined;
   readonly #publisher: Publisher | undefined;
   readonly #rendezvous: Rendezvous | undefined;
   readonly #pollTimer: NodeJS.Timeout;
@@ -74,7 +69,7 @@ class RunningInstance implements Instance {
   constructor(parts: InstanceParts) {
     const { options, timings, client, log } = parts;
     const owner = scopeOf(options);
-    const onChange = (): void => this.#publish();
+    const onChange = (): void => this.#reporter.changed();
     const onError = (error: unknown): void => this.#onError(error);
     const lifecycle = new Lifecycle(options).on('change', () => this.#follow());
     const relay = startRelayThread({
@@ -98,9 +93,6 @@ class RunningInstance implements Instance {
       this.#firewall = new Firewall(settings);
       this.#returnRoutes = new ReturnRoutes({ ...settings, relay, markBit, hasSibling, onError });
       if (options.mode === 'node') this.#staleFlows = new StaleFlows(log);
-      if (this.#publisher && options.nodeName !== undefined) {
-        this.#hostPorts = new HostPortWatch(onChange);
-      }
     }
     if (options.stateDir !== undefined && process.platform === 'linux') {
       this.#rendezvous = new Rendezvous({
@@ -119,7 +111,6 @@ class RunningInstance implements Instance {
       onError,
     });
     this.#dials = new DialWatch(relay, () => this.#onFailingDials());
-    this.#advertiser = new Advertiser(options);
     this.#reporter = new Reporter({
       ...parts,
       relay,
@@ -128,11 +119,8 @@ class RunningInstance implements Instance {
       firewall: this.#firewall,
       reconciler: this.#reconciler,
       dials: this.#dials,
-      withPreservationFailures: (plan) => this.#withPreservationFailures(plan),
-      moreFindings: () => [
-        ...lifecycle.siblings.findings(),
-        ...(this.#publisher?.findings() ?? []),
-      ],
+      returnRoutes: this.#returnRoutes,
+      publisher: this.#publisher,
     });
     this.#pollTimer = setInterval(() => void this.#poll().catch(onError), POLL_INTERVAL_MS);
   }
@@ -182,7 +170,8 @@ class RunningInstance implements Instance {
 
   heldBack(): Finding | undefined {
     const { state } = this.#lifecycle;
-    return state.kind === 'held-back' ? describeHeldBack(state.regression) : undefined;
+    if (state.kind !== 'held-back') return undefined;
+    return describe({ kind: 'held-back', regression: state.regression }, {});
   }
 
   hasSibling(): boolean {
@@ -201,11 +190,8 @@ class RunningInstance implements Instance {
     return this.#relay.stats();
   }
 
-  async reportMetrics(): Promise<ReportMetrics> {
-    await this.#dials.refresh();
-    const { applied } = this.#lifecycle;
-    if (applied === undefined) return { portErrors: [] };
-    return this.#advertiser.reportMetrics(this.#advertiserInputs(applied));
+  reportMetrics(): Promise<ReportMetrics> {
+    return this.#reporter.metrics();
   }
 
   sourceHealth(): SourceHealth {
@@ -228,16 +214,6 @@ class RunningInstance implements Instance {
       this.#firewall?.apply(hooksOf(plan, bindFailures));
       this.#staleFlows?.apply(proxiedUdpRoutes(plan, snapshot, bindFailures));
     }
-    this.#publish();
-  }
-
-  /** Called when the state, the rules' errors or the failing dials change. */
-  #publish(): void {
-    const { applied, isReady } = this.#lifecycle;
-    if (applied && isReady) {
-      const inputs = this.#advertiserInputs(applied);
-      this.#publisher?.update(applied.snapshot, this.#advertiser.advertisements(inputs));
-    }
     this.#reporter.changed();
   }
 
@@ -253,34 +229,20 @@ class RunningInstance implements Instance {
       this.#reconciler.pollHost(),
       this.#lifecycle.siblings.refresh(),
       this.#dials.refresh(),
-      this.#hostPorts?.poll(),
+      this.#reporter.poll(),
     ]);
   }
 
   #onFailingDials(): void {
     // A transparent dial fails if someone has flushed the return rules.
     if (this.#dials.failing.some((port) => port.isTransparent)) this.#returnRoutes?.checkNow();
-    this.#publish();
+    this.#reporter.changed();
   }
 
   /** An error in one pass leaves the last plan serving, and the pass is tried again. */
   #onError(error: unknown): void {
     if (this.#lifecycle.state.kind === 'draining') return;
     this.#parts.log.error({ err: error }, `cannot apply the change: ${messageOf(error)}`);
-  }
-
-  #withPreservationFailures(plan: Plan): Plan {
-    return this.#returnRoutes?.withFailures(plan) ?? plan;
-  }
-
-  #advertiserInputs({ plan, bindFailures }: Applied): AdvertiserInputs {
-    return {
-      plan: this.#withPreservationFailures(plan),
-      bindFailures,
-      hookErrors: this.#firewall?.errors() ?? {},
-      failing: this.#dials.failing,
-      firewall: this.#hostPorts && { hostPorts: this.#hostPorts.hostPorts },
-    };
   }
 }
 

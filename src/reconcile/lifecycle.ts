@@ -130,7 +130,7 @@ export class Lifecycle extends EventEmitter<{ change: [] }> {
   }
 }
 
-function appliedIn(state: State): Applied | undefined {
+export function appliedIn(state: State): Applied | undefined {
   return 'applied' in state ? state.applied : undefined;
 }
 

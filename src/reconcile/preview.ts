@@ -5,7 +5,8 @@ import type { Report } from '../model/report.ts';
 import type { Snapshot, Source } from '../model/snapshot.ts';
 import { type InUse, NOTHING_IN_USE, withFailedBinds } from '../plan/conflicts/in-use.ts';
 import { Planner } from '../plan/planner.ts';
-import { makeReport } from '../plan/output/report.ts';
+import { diagnose } from '../plan/output/diagnosis.ts';
+import { reportOf } from '../plan/output/report.ts';
 import type { Plan } from '../plan/types.ts';
 import { HostView } from './host-view.ts';
 import { findOwningProcesses, firewallFacts, predictBinds } from './inspect-host.ts';
@@ -50,6 +51,7 @@ export async function previewReport(options: Options, source: Source): Promise<R
     findOwningProcesses(plan, bindFailures),
     firewallFacts(options),
   ]);
-  const seen = { bindFailures, hookErrors: {}, processes, firewall };
-  return makeReport(plan, seen, options, { description: source.description });
+  const conditions = { bindFailures, processes, firewall };
+  const observed = { conditions, source: { description: source.description } };
+  return reportOf(diagnose(plan, observed), options);
 }

@@ -1,95 +1,161 @@
 import type { Firewall } from '../firewall/firewall.ts';
 import type { KubeClient } from '../kube/client.ts';
+import type { Advertisement } from '../model/advertisement.ts';
+import { isSameJson } from '../model/collections.ts';
+import type { OwningProcess } from '../model/host.ts';
 import type { Logger } from '../model/log.ts';
 import type { Options } from '../model/options.ts';
-import type { Relay } from '../model/relay.ts';
+import type { BindFailures, Relay } from '../model/relay.ts';
+import type { ReportMetrics } from '../model/report-metrics.ts';
 import type { Finding, Report, ServiceReport } from '../model/report.ts';
 import type { Source } from '../model/snapshot.ts';
+import { advertisementsOf } from '../plan/output/advertisements.ts';
+import { diagnose, type Diagnosis, type ServiceDiagnosis } from '../plan/output/diagnosis.ts';
+import { metricsOf } from '../plan/output/metrics.ts';
+import type { Observed } from '../plan/output/observed.ts';
+import { reportOf } from '../plan/output/report.ts';
+import { describe, type HostReason } from '../plan/reasons/table.ts';
+import type { Publisher } from '../status/publisher.ts';
 import { Loop } from '../timing/loop.ts';
-import { withDraining, withDialFailures } from '../plan/output/live-report.ts';
-import type { ApplyResult } from '../plan/output/listeners.ts';
-import { describeContextChange } from '../plan/reasons/choice.ts';
-import { describeHost } from '../plan/reasons/host.ts';
-import { describeHeldBack } from '../plan/reasons/update.ts';
-import { emptyReport, makeReport } from '../plan/output/report.ts';
-import type { Plan, ServicePlan } from '../plan/types.ts';
-import type { DialWatch } from './dial-watch.ts';
 import { ChangeLog } from './change-log.ts';
-import { findOwningProcesses, firewallFacts } from './inspect-host.ts';
-import type { Applied, Lifecycle } from './lifecycle.ts';
+import type { DialWatch } from './dial-watch.ts';
+import { FirewallWatch } from './firewall-watch.ts';
+import { findOwningProcesses } from './inspect-host.ts';
+import { type Applied, appliedIn, type Lifecycle, type State } from './lifecycle.ts';
 import type { Reconciler } from './reconciler.ts';
+import type { ReturnRoutes } from './return-routes.ts';
 
 export interface ReporterParts {
   options: Options;
   source: Source;
   client?: KubeClient;
   relay: Relay;
-  firewall?: Firewall;
   log: Logger;
   lifecycle: Lifecycle;
   reconciler: Pick<Reconciler, 'whenIdle'>;
   dials: DialWatch;
-  /** Adds to a plan the current reasons why clients' addresses cannot be preserved. */
-  withPreservationFailures: (plan: Plan) => Plan;
-  /** The findings of the status writer and of the siblings. */
-  moreFindings: () => Finding[];
+  firewall?: Firewall;
+  returnRoutes?: ReturnRoutes;
+  publisher?: Publisher;
   onReport?: (report: Report) => void;
   onError: (error: unknown) => void;
 }
 
-/** Makes the `Report` of the applied plan: for `/status` on request, and for the log after a change. */
+/** The plan's own warnings, such as a `--bind` that matches nothing, say why it is held back. */
+function heldBackReasons(state: State): HostReason[] {
+  if (state.kind !== 'held-back') return [];
+  return [{ kind: 'held-back', regression: state.regression }, ...state.plan.reasons];
+}
+
+/**
+ * Gathers what a running instance has observed, and keeps one diagnosis of it. The status writer,
+ * the log, `/status` and the metrics each get a view of that.
+ */
 export class Reporter {
   readonly #parts: ReporterParts;
   readonly #changeLog: ChangeLog;
+  readonly #firewallWatch: FirewallWatch;
   /** A separate loop, since finding the process that has a port is slow and must not delay a plan. */
-  readonly #loop: Loop;
-  /** For the log's reports. Valid until the binds or the hooks' errors, which make `key`, change. */
-  #cache:
-    { key: string; outcome: ApplyResult; known: WeakMap<ServicePlan, ServiceReport> } | undefined;
+  readonly #logLoop: Loop;
+  readonly #advertised = new WeakMap<ServiceDiagnosis, Advertisement[]>();
+  readonly #logged = new WeakMap<ServiceDiagnosis, ServiceReport>();
+  #owners: { of: BindFailures; processes: Record<string, OwningProcess> } = {
+    of: {},
+    processes: {},
+  };
+  #last: Diagnosis | undefined;
 
   constructor(parts: ReporterParts) {
+    const { options, log, onReport, onError } = parts;
     this.#parts = parts;
     // A caller that takes the reports prints the addresses itself, so the log need not.
-    this.#changeLog = new ChangeLog(parts.log, parts.onReport ? 'debug' : 'info');
-    this.#loop = new Loop(() => this.#logChanges().then(() => Infinity), {
-      onError: parts.onError,
-    });
+    this.#changeLog = new ChangeLog(log, onReport ? 'debug' : 'info');
+    this.#firewallWatch = new FirewallWatch(options, () => this.changed());
+    this.#logLoop = new Loop(() => this.#logChanges().then(() => Infinity), { onError });
   }
 
+  /** To be called when the lifecycle's state, or anything that is observed, has changed. */
   changed(): void {
-    this.#loop.wake();
+    const { lifecycle, publisher } = this.#parts;
+    const { applied, isReady, state } = lifecycle;
+    if (publisher && applied && isReady) {
+      publisher.update(applied.snapshot, this.#advertisements(this.#diagnose(state)));
+    }
+    this.#logLoop.wake();
+  }
+
+  poll(): Promise<void> {
+    return this.#firewallWatch.poll();
   }
 
   stop(): void {
-    this.#loop.stop();
+    this.#logLoop.stop();
   }
 
+  async metrics(): Promise<ReportMetrics> {
+    const { lifecycle, dials } = this.#parts;
+    await dials.refresh();
+    const diagnosis = this.#diagnose(lifecycle.state);
+    return metricsOf(diagnosis, this.#advertisements(diagnosis));
+  }
+
+  /** For `/status`, which looks at everything afresh. */
   async report(): Promise<Report> {
-    const { relay, lifecycle, reconciler, dials, withPreservationFailures, moreFindings } =
-      this.#parts;
-    const [firewall, { ports: stats, core }, { options, drift }] = await Promise.all([
-      firewallFacts(this.#parts.options),
+    const { relay, lifecycle, reconciler, dials, publisher } = this.#parts;
+    const [{ ports: stats, core }, { options, drift }] = await Promise.all([
       relay.stats(),
       this.#checkContext(),
+      this.#firewallWatch.refresh(),
       dials.refresh(),
     ]);
     // A port may already answer while its pass is still running. Do not report the state before it.
     await reconciler.whenIdle();
-    const state = lifecycle.applied;
-    if (state === undefined) {
-      const unready = this.#unreadyReport();
-      return { ...unready, core, findings: [...drift, ...unready.findings] };
-    }
-    const seen = { ...(await this.#observe(state)), firewall, stats };
-    const planned = makeReport(
-      withPreservationFailures(state.plan),
-      seen,
-      options,
-      this.#sourceNow(),
-    );
-    const served = this.#withDialFailures(planned, state, options);
-    const report = lifecycle.state.kind === 'draining' ? withDraining(served) : served;
-    return { ...report, core, findings: [...drift, ...moreFindings(), ...report.findings] };
+    const { state, applied } = lifecycle;
+    if (applied) await this.#findOwners(applied);
+    const findings = [...drift, ...lifecycle.siblings.findings(), ...(publisher?.findings() ?? [])];
+    return reportOf(this.#diagnose(state, { stats, core, findings }), options);
+  }
+
+  #diagnose(
+    state: State,
+    onRequest: Pick<Observed, 'stats' | 'core' | 'findings'> = {},
+  ): Diagnosis {
+    const { source, client, dials, firewall, returnRoutes } = this.#parts;
+    const applied = appliedIn(state);
+    const observed: Observed = {
+      conditions: {
+        bindFailures: applied?.bindFailures ?? {},
+        processes: this.#owners.processes,
+        hookErrors: firewall?.errors(),
+        preservationFailures: returnRoutes?.failures,
+        firewall: this.#firewallWatch.facts,
+        isDraining: state.kind === 'draining',
+      },
+      failingPorts: dials.failing,
+      source: { description: source.description, context: client?.context, ...source.health() },
+      reasons: heldBackReasons(state),
+      ...onRequest,
+    };
+    this.#last = diagnose(applied?.plan, observed, this.#last);
+    return this.#last;
+  }
+
+  #advertisements(diagnosis: Diagnosis): Advertisement[] {
+    return advertisementsOf(diagnosis, this.#parts.options, this.#advertised);
+  }
+
+  async #logChanges(): Promise<void> {
+    const { options, lifecycle, onReport } = this.#parts;
+    const { state, applied } = lifecycle;
+    if (applied && !isSameJson(applied.bindFailures, this.#owners.of))
+      await this.#findOwners(applied);
+    const report = reportOf(this.#diagnose(state), options, this.#logged);
+    this.#changeLog.record(report);
+    if (applied) onReport?.(report);
+  }
+
+  async #findOwners({ plan, bindFailures }: Applied): Promise<void> {
+    this.#owners = { of: bindFailures, processes: await findOwningProcesses(plan, bindFailures) };
   }
 
   /** If kubectl's current context has changed since the start, suggested commands need `--context`. */
@@ -100,55 +166,7 @@ export class Reporter {
     const { context } = client;
     return {
       options: { ...options, context, typed: [...options.typed, ['--context', context]] },
-      drift: [describeContextChange(context, current, options)],
+      drift: [describe({ kind: 'context-changed', ours: context, current }, { options })],
     };
-  }
-
-  async #logChanges(): Promise<void> {
-    const { options, lifecycle, firewall, withPreservationFailures, onReport } = this.#parts;
-    const state = lifecycle.applied;
-    if (state === undefined) return this.#changeLog.record(this.#unreadyReport());
-    const key = JSON.stringify([state.bindFailures, firewall?.errors()]);
-    if (key !== this.#cache?.key) {
-      this.#cache = { key, outcome: await this.#observe(state), known: new WeakMap() };
-    }
-    const { outcome, known } = this.#cache;
-    const planned = makeReport(
-      withPreservationFailures(state.plan),
-      outcome,
-      options,
-      this.#sourceNow(),
-      known,
-    );
-    const report = this.#withDialFailures(planned, state, options);
-    this.#changeLog.record(report);
-    onReport?.(report);
-  }
-
-  #withDialFailures(report: Report, { plan }: Applied, options: Options): Report {
-    const { dials } = this.#parts;
-    return withDialFailures(report, dials.failing, { origin: plan.origin, options });
-  }
-
-  /** The plan's own warnings, such as a `--bind` that matches nothing, say why it is held back. */
-  #unreadyReport(): Report {
-    const { options, lifecycle } = this.#parts;
-    const report = emptyReport(options, this.#sourceNow());
-    if (lifecycle.state.kind !== 'held-back') return report;
-    const { plan, regression } = lifecycle.state;
-    return {
-      ...report,
-      findings: [describeHeldBack(regression), ...plan.reasons.map(describeHost)],
-    };
-  }
-
-  async #observe({ plan, bindFailures }: Applied): Promise<ApplyResult> {
-    const hookErrors = this.#parts.firewall?.errors() ?? {};
-    return { bindFailures, hookErrors, processes: await findOwningProcesses(plan, bindFailures) };
-  }
-
-  #sourceNow(): Report['source'] {
-    const { source, client } = this.#parts;
-    return { description: source.description, context: client?.context, ...source.health() };
   }
 }

@@ -4,14 +4,11 @@ import { type FirewallSettings, RuleSyncers } from '../firewall/rule-syncers.ts'
 import { ReturnRules } from '../firewall/return-rules.ts';
 import { hasTransparentSocket } from '../host/sockets.ts';
 import { FAMILIES, type Family } from '../model/address.ts';
+import type { PreservationFailures } from '../model/client-address.ts';
 import type { Relay } from '../model/relay.ts';
 import { Loop } from '../timing/loop.ts';
-import {
-  preservedFamilies,
-  type PreservationFailures,
-  withPreservationFailures,
-} from '../plan/service/client-address.ts';
-import type { Plan, ServicePlan } from '../plan/types.ts';
+import { preservedFamilies } from '../plan/service/client-address.ts';
+import type { Plan } from '../plan/types.ts';
 
 const POLL_INTERVAL_MS = 1000;
 const EXIT_POLL_INTERVAL_MS = 200;
@@ -22,7 +19,7 @@ export interface ReturnRoutesParts extends Pick<FirewallSettings, 'log' | 'owner
   markBit: number;
   /** Whether a predecessor or a successor runs, whose connections may need the rules. */
   hasSibling: () => boolean;
-  /** Called when `withFailures` would give another result. */
+  /** Called when `failures` changes. */
   onChange: () => void;
   onError: (error: unknown) => void;
 }
@@ -45,7 +42,6 @@ export class ReturnRoutes {
    */
   #routed: Family[] = [];
   #failures = NO_FAILURES;
-  #plansWithFailures = new WeakMap<ServicePlan, ServicePlan>();
   /** Called once the rules of every requested family have gone in or failed. */
   #onTried: (() => void) | undefined;
 
@@ -81,11 +77,9 @@ export class ReturnRoutes {
     for (const family of this.#maybeInstalled) this.#rules.of(family).checkNow();
   }
 
-  /** Adds to a plan the current reasons why clients' addresses cannot be preserved. */
-  withFailures(plan: Plan): Plan {
-    return this.#failures === NO_FAILURES
-      ? plan
-      : withPreservationFailures(plan, this.#failures, this.#plansWithFailures);
+  /** Why clients' addresses cannot be preserved at the moment. */
+  get failures(): PreservationFailures {
+    return this.#failures;
   }
 
   /** Before it removes the rules, waits until `deadline` for closed sockets to finish sending. */
@@ -143,8 +137,7 @@ export class ReturnRoutes {
 
   #recordFailures(failures: PreservationFailures): void {
     if (isDeepStrictEqual(failures, this.#failures)) return;
-    this.#failures = isDeepStrictEqual(failures, NO_FAILURES) ? NO_FAILURES : failures;
-    this.#plansWithFailures = new WeakMap();
+    this.#failures = failures;
     this.#parts.onChange();
   }
 }

@@ -1,5 +1,5 @@
 // Chooses which of the addresses that the nodes advertise go into a Service's status.
-import type { StoredAdvertisement, Reason } from './lease-format.ts';
+import type { StoredAdvertisement, StoredReason } from './lease-format.ts';
 
 interface NodeAddress {
   ip: string;
@@ -12,7 +12,7 @@ export interface AddressCandidate extends NodeAddress {
   node: string;
   stored: StoredAdvertisement;
   /** By `portKey`. */
-  errors: Map<string, Reason>;
+  errors: Map<string, StoredReason>;
 }
 
 /**

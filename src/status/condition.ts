@@ -1,6 +1,6 @@
 // The Service's LoadBalancerPortsError condition, which sums up the ports that are not served.
 import type { Condition, Service } from '../model/snapshot.ts';
-import type { Reason } from './lease-format.ts';
+import type { StoredReason } from './lease-format.ts';
 
 export const PORTS_ERROR = 'LoadBalancerPortsError';
 
@@ -16,7 +16,7 @@ export function ourCondition(service: Service): Condition | undefined {
   );
 }
 
-export function portsCondition(errors: readonly Reason[]): PortsCondition {
+export function portsCondition(errors: readonly StoredReason[]): PortsCondition {
   const [first] = errors;
   if (first === undefined) {
     return {

@@ -3,6 +3,7 @@ import { Watch } from '../kube/watch.ts';
 import { isOurLoadBalancer } from '../model/ownership.ts';
 import type { Finding } from '../model/report.ts';
 import type { Service } from '../model/snapshot.ts';
+import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
 import { cleanupStatus, type StatusDecision } from './desired-status.ts';
 import { type ClusterObjects, type NodeModeDeps, statusLoop } from './deps.ts';
@@ -27,16 +28,11 @@ interface MergeInputs {
   crashed: CrashedNodes;
 }
 
-function unreadableLeaseFindings(
-  nodes: readonly TrackedNode[],
-  newer: boolean,
-): Omit<Finding, 'code'>[] {
-  return nodes.flatMap(({ liveness, content: { node, decodeError } }) => {
-    if (liveness === 'expired' || decodeError?.newer !== newer) return [];
-    const message = `the Lease of ${node} cannot be read, so its entries are left alone: ${decodeError.cause}`;
-    const next = newer ? 'update svclb on every node' : `read svclb's log on ${node}`;
-    return [{ severity: 'warning', message, next }];
-  });
+function unreadableLeaseFindings({ liveness, content }: TrackedNode): Finding[] {
+  const { node, decodeError } = content;
+  if (liveness === 'expired' || decodeError === undefined) return [];
+  const kind = decodeError.newer ? 'newer-lease-skipped' : 'unreadable-lease-skipped';
+  return [describe({ kind, node, cause: decodeError.cause }, {})];
 }
 
 /**
@@ -132,7 +128,6 @@ export class StatusController {
   }
 
   #reportUnreadableLeases(nodes: readonly TrackedNode[]): void {
-    this.#deps.problems.setAll('NewerLease', unreadableLeaseFindings(nodes, true));
-    this.#deps.problems.setAll('UnreadableLease', unreadableLeaseFindings(nodes, false));
+    this.#deps.problems.setAll('unreadable Leases', nodes.flatMap(unreadableLeaseFindings));
   }
 }

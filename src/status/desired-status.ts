@@ -5,7 +5,7 @@ import { CLEANUP_FINALIZER } from '../model/names.ts';
 import { hasForeignProxy, isOurLoadBalancer } from '../model/ownership.ts';
 import type { Ingress, Service } from '../model/snapshot.ts';
 import { ourCondition, PORTS_ERROR, type PortsCondition } from './condition.ts';
-import { portKey, type Reason } from './lease-format.ts';
+import { portKey, type StoredReason } from './lease-format.ts';
 
 /** The parts of a Service that we write, as they should be. */
 export interface DesiredStatus {
@@ -17,7 +17,7 @@ export interface DesiredStatus {
 
 export interface StatusDecision extends DesiredStatus {
   /** Each is posted as a warning Event. */
-  events?: Reason[];
+  events?: StoredReason[];
   /**
    * Whether some node's advertisement is still expected, so that the write should wait a little.
    */

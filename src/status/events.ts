@@ -3,7 +3,7 @@ import { collectionPath } from '../kube/list.ts';
 import type { Service } from '../model/snapshot.ts';
 import type { Loop } from '../timing/loop.ts';
 import { type PublisherDeps, statusLoop } from './deps.ts';
-import type { Reason } from './lease-format.ts';
+import type { StoredReason } from './lease-format.ts';
 import { digest } from './names.ts';
 import { failureTo } from './problems.ts';
 
@@ -11,7 +11,7 @@ const GAP_MS = 100;
 const RETRY_MS = 30_000;
 const MAX_PER_SERVICE = 10;
 
-interface QueuedEvent extends Reason {
+interface QueuedEvent extends StoredReason {
   service: Service;
   notBefore: number;
 }
@@ -51,7 +51,7 @@ export class EventPoster {
   }
 
   /** Replaces the Service's reasons. A queued Event whose reason has gone is never posted. */
-  set(service: Service, reasons: readonly Reason[], delayMs = 0): void {
+  set(service: Service, reasons: readonly StoredReason[], delayMs = 0): void {
     const before = this.#names.get(service.uid) ?? [];
     const names = reasons.slice(0, MAX_PER_SERVICE).map(({ code, message }) => {
       const name = `${service.name}.svclb-${digest(service.uid, code, message)}`;

@@ -9,7 +9,7 @@ import type { IpMode } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
 import { printable, quote } from '../model/text.ts';
 import { SummaryPacker } from './lease-summary.ts';
-import { REASON_CODE, sanitizeMessage } from './lease-text.ts';
+import { joinWords, REASON_CODE, sanitizeMessage, SharedList } from './lease-text.ts';
 
 const FORMAT_VERSION = 1;
 
@@ -29,7 +29,7 @@ const MAX_JSON_BYTES = 8 * 1024 * 1024;
 const MAX_ADDRESSES = 256;
 
 /** A finding as the Lease stores it, and as a condition or an Event shows it. */
-export interface Reason {
+export interface StoredReason {
   code: string;
   /** Empty when there was no room for it. */
   message: string;
@@ -54,7 +54,7 @@ export interface StoredAdvertisement {
 
 /** All of a node's advertisements. A reason that several share is stored once. */
 interface AdvertisementTable {
-  reasons: Reason[];
+  reasons: StoredReason[];
   /** By the Service's uid. */
   services: Record<string, StoredAdvertisement>;
 }
@@ -79,27 +79,13 @@ export function portKey({ port, protocol }: { port: number; protocol: string }):
   return `${port}/${protocol}`;
 }
 
-function messageWithNextStep({ message, next }: Finding): string {
-  const text = next === undefined ? message : `${message.replace(/\.$/, '')}. Next: ${next}`;
-  return sanitizeMessage(text);
-}
-
 function tableOf(
   advertisements: readonly Advertisement[],
   withMessages: boolean,
 ): AdvertisementTable {
-  const reasons: Reason[] = [];
-  const indexes = new Map<string, number>();
-  const indexOf = (finding: Finding): number => {
-    const reason = {
-      code: finding.code,
-      message: withMessages ? messageWithNextStep(finding) : '',
-    };
-    const key = `${reason.code} ${reason.message}`;
-    const index = indexes.get(key) ?? reasons.push(reason) - 1;
-    indexes.set(key, index);
-    return index;
-  };
+  const reasons = new SharedList<StoredReason>();
+  const indexOf = (finding: Finding): number =>
+    reasons.indexFor({ code: finding.code, message: withMessages ? joinWords(finding) : '' });
   const toStored = ({
     ipMode,
     eligible,
@@ -122,7 +108,7 @@ function tableOf(
   const services = Object.fromEntries(
     advertisements.map((advertisement) => [advertisement.uid, toStored(advertisement)]),
   );
-  return { reasons, services };
+  return { reasons: reasons.items, services };
 }
 
 export function contentOf(
@@ -152,7 +138,7 @@ function withSummaries(
   for (const { uid, summary } of advertisements) {
     if (summary) services[uid] = { ...services[uid], summary: packer.pack(summary) };
   }
-  return { ...table, services, findings: packer.findings };
+  return { ...table, services, findings: packer.findings.items };
 }
 
 /** Gzipped JSON in base64, or undefined if it is too large for a Lease. */
@@ -205,7 +191,7 @@ export function encode(node: string, all: readonly Advertisement[]): Encoded {
   return { annotations, omitted };
 }
 
-function readReason(value: unknown): Reason {
+function readReason(value: unknown): StoredReason {
   const { code, message } = objectOr(value);
   if (typeof code !== 'string' || !REASON_CODE.test(code) || typeof message !== 'string') {
     throw new Error('a reason lacks a CamelCase code or a message');

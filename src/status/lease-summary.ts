@@ -5,7 +5,7 @@ import { type JsonObject, objectOr, textOr } from '../model/json.ts';
 import type { Finding, ServingState } from '../model/report.ts';
 import type { ServiceProtocol } from '../model/snapshot.ts';
 import type { PortSummary, ServiceSummary } from '../model/summary.ts';
-import { REASON_CODE, sanitizeMessage } from './lease-text.ts';
+import { readNextStep, REASON_CODE, sanitizeMessage, SharedList } from './lease-text.ts';
 
 const STATES: ServingState[] = ['serving', 'partial', 'no-backends', 'failing', 'refused'];
 const SEVERITIES: Finding['severity'][] = ['error', 'warning', 'note'];
@@ -19,8 +19,7 @@ interface PackedSummary extends Omit<ServiceSummary, 'ports' | 'findings'> {
 
 /** Packs the summaries of one Lease, which share their findings. */
 export class SummaryPacker {
-  readonly findings: Finding[] = [];
-  readonly #indexes = new Map<string, number>();
+  readonly findings = new SharedList<Finding>();
   readonly #withMessages: boolean;
 
   constructor(withMessages: boolean) {
@@ -40,10 +39,7 @@ export class SummaryPacker {
       const finding = this.#withMessages
         ? { code, severity, message: sanitizeMessage(message), next: next && sanitizeMessage(next) }
         : { code, severity, message: '' };
-      const key = JSON.stringify(finding);
-      const index = this.#indexes.get(key) ?? this.findings.push(finding) - 1;
-      this.#indexes.set(key, index);
-      return index;
+      return this.findings.indexFor(finding);
     });
   }
 }
@@ -69,7 +65,7 @@ function readFinding(value: unknown): Finding {
     message:
       sanitizeMessage(textOr(message) ?? '') ||
       "The node's Lease has no room for the message. svclb explain on that node gives it.",
-    next: typeof next === 'string' ? sanitizeMessage(next) : undefined,
+    ...readNextStep(typeof next === 'string' ? sanitizeMessage(next) : undefined),
   };
 }
 

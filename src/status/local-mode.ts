@@ -2,8 +2,8 @@ import { isLoopback } from '../model/address.ts';
 import type { Advertisement } from '../model/advertisement.ts';
 import { isOurLoadBalancer } from '../model/ownership.ts';
 import type { Finding } from '../model/report.ts';
-import { nameOf, type Service } from '../model/snapshot.ts';
-import { quote } from '../model/text.ts';
+import { type Service } from '../model/snapshot.ts';
+import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
 import {
   type StatusDecision,
@@ -39,11 +39,9 @@ function foreignAddress(service: Service, content: NodeContent): string | undefi
   return other && (other.ip ?? other.hostname ?? '');
 }
 
-function notPublishedFinding(service: Service, content: NodeContent): Omit<Finding, 'code'>[] {
+function notPublishedFinding(service: Service, content: NodeContent): Finding[] {
   const address = foreignAddress(service, content);
-  if (address === undefined) return [];
-  const message = `${nameOf(service)} already has the address ${quote(address)}, so it is served but not published`;
-  return [{ severity: 'note', message }];
+  return address === undefined ? [] : [describe({ kind: 'not-published', service, address }, {})];
 }
 
 /**
@@ -84,7 +82,7 @@ export class LocalMode implements ModePublisher {
     const taken = this.#services
       .filter((service) => isOurLoadBalancer(service, options.loadBalancerClass))
       .flatMap((service) => notPublishedFinding(service, content));
-    problems.setAll('NotPublished', taken);
+    problems.setAll('not published', taken);
     return Infinity;
   }
 

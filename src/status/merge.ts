@@ -1,8 +1,8 @@
 // Merges all nodes' advertisements of one Service into its status. Pure: no clock and no I/O.
 import { FAMILIES, familyOf } from '../model/address.ts';
-import { NO_OWN_ADDRESS } from '../model/report.ts';
 import type { Ingress, Service } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
+import { FINDINGS } from '../plan/reasons/table.ts';
 import type { StatusDecision } from './desired-status.ts';
 import { ourCondition, portsCondition } from './condition.ts';
 import { type CrashedNodes, isCarriedByKubeProxy } from './grace.ts';
@@ -10,12 +10,14 @@ import {
   type StoredAdvertisement,
   type NodeContent,
   portKey,
-  type Reason,
+  type StoredReason,
 } from './lease-format.ts';
 import { selectCandidates, isPublishable, type AddressCandidate } from './address-selection.ts';
 import type { TrackedNode } from './lease-tracker.ts';
 
 const ERROR_DOMAIN = 'svclb/';
+/** A node raises this when it lacks the loadBalancerIP. Only the leader sees whether another has it. */
+const NO_OWN_ADDRESS = FINDINGS['load-balancer-ip-unused'].code;
 
 /** A live node, and its current advertisement of the Service. */
 interface CurrentNode {
@@ -40,7 +42,7 @@ export function currentAdvertisement(
 export function reasonAt(
   content: NodeContent,
   index: number | null | undefined,
-): Reason | undefined {
+): StoredReason | undefined {
   const reason = typeof index === 'number' ? content.table?.reasons[index] : undefined;
   if (reason?.message !== '') return reason;
   return { code: reason.code, message: `${reason.code}; svclb explain on that node says more` };
@@ -48,7 +50,7 @@ export function reasonAt(
 
 function candidatesOf({ content, stored }: CurrentNode): AddressCandidate[] {
   return Object.entries(stored.addresses).map(([ip, portErrorIndexes]) => {
-    const errors = new Map<string, Reason>();
+    const errors = new Map<string, StoredReason>();
     for (const [index, key] of stored.ports.entries()) {
       const reason = reasonAt(content, portErrorIndexes[index]);
       if (reason !== undefined) errors.set(key, reason);
@@ -79,7 +81,7 @@ function sortedOnce(entries: Ingress[]): Ingress[] {
     .map(([, entry]) => entry);
 }
 
-function errorKey(port: string, { code }: Reason): string {
+function errorKey(port: string, { code }: StoredReason): string {
   return `${port} ${code}`;
 }
 
@@ -95,8 +97,11 @@ function errorsAdvertisedBy(service: Service, nodes: readonly TrackedNode[]): st
 }
 
 /** One line per port and cause, however many nodes have it. `except` holds `errorKey`s. */
-function portErrors(candidates: readonly AddressCandidate[], except = new Set<string>()): Reason[] {
-  const groups = new Map<string, { port: string; reason: Reason; nodes: Set<string> }>();
+function portErrors(
+  candidates: readonly AddressCandidate[],
+  except = new Set<string>(),
+): StoredReason[] {
+  const groups = new Map<string, { port: string; reason: StoredReason; nodes: Set<string> }>();
   for (const { node, errors } of candidates) {
     for (const [port, reason] of errors) {
       const key = errorKey(port, reason);
@@ -113,7 +118,7 @@ function portErrors(candidates: readonly AddressCandidate[], except = new Set<st
   });
 }
 
-function warningsOf(current: readonly CurrentNode[]): Reason[] {
+function warningsOf(current: readonly CurrentNode[]): StoredReason[] {
   const warnings = current.flatMap(({ content, stored }) =>
     stored.warnings.flatMap((index) => reasonAt(content, index) ?? []),
   );

@@ -7,6 +7,7 @@ import { objectOr, textOr } from '../model/json.ts';
 import type { Finding } from '../model/report.ts';
 import { compareText, quote } from '../model/text.ts';
 import type { Service } from '../model/snapshot.ts';
+import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
 import { type NodeModeDeps, statusLoop, STOP_TIMEOUT_MS } from './deps.ts';
 import { type Encoded, encode, type LeaseAnnotations } from './lease-format.ts';
@@ -30,21 +31,14 @@ function oldestFirst(
 }
 
 function fullLeaseFinding({ omitted }: Encoded): Finding | undefined {
-  if (omitted === undefined) return undefined;
-  const loss =
-    omitted.services === 0
-      ? 'conditions and Events give its port errors by code alone'
-      : `its address is not published for the ${omitted.services} newest Services`;
-  const message = `this node's Lease is full, so ${loss}`;
-  const next = 'mend the port errors, or split the Services with --class or --namespace';
-  return { code: 'LeaseFull', severity: 'warning', message, next };
+  return omitted && describe({ kind: 'own-lease-full', omitted: omitted.services }, {});
 }
 
 /**
  * Writes this node's Lease. Its `renewTime` is the node's heartbeat, and its annotations carry the
  * node's advertisements to the leader.
  */
-export class NodeLease {
+export class NodeLeaseWriter {
   readonly #deps: NodeModeDeps;
   readonly #name: string;
   readonly #path: string;

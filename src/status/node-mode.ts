@@ -1,7 +1,7 @@
 import type { Advertisement } from '../model/advertisement.ts';
 import type { ClusterObjects, NodeModeDeps, ModePublisher } from './deps.ts';
 import { LeaderElector } from './leader-election.ts';
-import { NodeLease } from './node-lease.ts';
+import { NodeLeaseWriter } from './node-lease.ts';
 import { StatusController } from './controller.ts';
 
 /**
@@ -10,14 +10,14 @@ import { StatusController } from './controller.ts';
  */
 export class NodeMode implements ModePublisher {
   readonly #deps: NodeModeDeps;
-  readonly #lease: NodeLease;
+  readonly #lease: NodeLeaseWriter;
   #elector: LeaderElector | undefined;
   #controller: StatusController | undefined;
   #objects: ClusterObjects = { services: [], slices: [] };
 
   constructor(deps: NodeModeDeps) {
     this.#deps = deps;
-    this.#lease = new NodeLease(deps);
+    this.#lease = new NodeLeaseWriter(deps);
   }
 
   update(objects: ClusterObjects, advertisements: Advertisement[]): void {

@@ -3,6 +3,7 @@ import { groupBy } from '../model/collections.ts';
 import { InputError } from '../model/errors.ts';
 import type { Logger } from '../model/log.ts';
 import type { Finding } from '../model/report.ts';
+import { describe } from '../plan/reasons/table.ts';
 import { LogLimiter, ONCE_A_MINUTE } from '../timing/log-limiter.ts';
 
 const SHOWN_PER_CODE = 5;
@@ -16,8 +17,8 @@ function causeOf(error: unknown): string {
 
 /** `action` is what could not be done, as in `renew the Lease a/b`. */
 export function failureTo(action: string, error: unknown): Finding {
-  const code = hasStatus(error, 403) ? 'StatusForbidden' : 'StatusFailed';
-  return { code, severity: 'warning', message: `cannot ${action}: ${causeOf(error)}` };
+  const kind = hasStatus(error, 403) ? 'write-forbidden' : 'write-failed';
+  return describe({ kind, action, cause: causeOf(error) }, {});
 }
 
 /**
@@ -27,6 +28,7 @@ export function failureTo(action: string, error: unknown): Finding {
 export class Problems {
   readonly #log: Logger;
   readonly #current = new Map<string, { finding: Finding; until: number }>();
+  readonly #groups = new Map<string, string[]>();
   readonly #warnings = new LogLimiter(ONCE_A_MINUTE);
 
   constructor(log: Logger) {
@@ -44,16 +46,16 @@ export class Problems {
     const isNew = this.#current.get(key)?.finding.message !== finding.message;
     this.#current.set(key, { finding, until: now + lastsMs });
     if (!isNew || !this.#warnings.allows(finding.code)) return;
-    this.#log.warn({ code: finding.code, next: finding.next }, finding.message);
+    const { code, next, nextKind, message } = finding;
+    this.#log.warn({ code, next, nextKind }, message);
   }
 
-  /** Replaces all the problems that have this code. */
-  setAll(code: string, findings: readonly Omit<Finding, 'code'>[]): void {
-    const keyed = new Map(findings.map((finding) => [`${code} ${finding.message}`, finding]));
-    for (const [key, { finding }] of this.#current) {
-      if (finding.code === code && !keyed.has(key)) this.#current.delete(key);
-    }
-    for (const [key, finding] of keyed) this.set(key, { code, ...finding });
+  /** Replaces all the problems that were last set under this group's name. */
+  setAll(group: string, findings: readonly Finding[]): void {
+    const keyed = new Map(findings.map((finding) => [`${group} ${finding.message}`, finding]));
+    for (const key of this.#groups.get(group) ?? []) if (!keyed.has(key)) this.clear(key);
+    for (const [key, finding] of keyed) this.set(key, finding);
+    this.#groups.set(group, [...keyed.keys()]);
   }
 
   findings(): Finding[] {

@@ -4,6 +4,7 @@ import { collectionPath } from '../kube/list.ts';
 import { objectOr, textOr } from '../model/json.ts';
 import type { Finding } from '../model/report.ts';
 import { nameOf, type Service } from '../model/snapshot.ts';
+import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
 import { type DesiredStatus, type StatusDecision, statusPatch } from './desired-status.ts';
 import { PORTS_ERROR } from './condition.ts';
@@ -32,18 +33,6 @@ export async function writeStatus(
   const { ingress, condition } = desired;
   const conditions = condition ? [{ type: PORTS_ERROR, lastTransitionTime: '', ...condition }] : [];
   return { ...service, resourceVersion, ingress, conditions };
-}
-
-function overwrittenFinding(service: Service): Finding {
-  const { namespace, name } = service;
-  return {
-    code: 'StatusOverwritten',
-    severity: 'warning',
-    message:
-      `another controller keeps overwriting the status of ${nameOf(service)}, so svclb is backing ` +
-      'off; stop the other one (for k3s, --disable=servicelb), or give each its own class',
-    next: `kubectl -n ${namespace} get service ${name} -o yaml --show-managed-fields`,
-  };
 }
 
 /**
@@ -132,7 +121,10 @@ export class ServiceWriter {
     const { service, decision } = schedule;
     const now = performance.now();
     const overwritten = schedule.detectOverwrite(now);
-    const overwrite = schedule.overwriteBackoffMs() > 0 ? [overwrittenFinding(service)] : [];
+    const overwrite =
+      schedule.overwriteBackoffMs() > 0
+        ? [describe({ kind: 'status-overwritten', service }, {})]
+        : [];
     if (overwritten)
       problems.set(
         `overwrite ${service.uid}`,

@@ -5,7 +5,8 @@ import { plain } from '../../src/cli/layout.ts';
 import { clusterReport } from '../../src/cluster/report.ts';
 import { checkSourceInCluster } from '../../src/cluster/source-check.ts';
 import { socketKey } from '../../src/model/address.ts';
-import { Advertiser } from '../../src/reconcile/advertiser.ts';
+import { advertisementsOf } from '../../src/plan/output/advertisements.ts';
+import { metricsOf } from '../../src/plan/output/metrics.ts';
 import { decode, encode, unzipAdvertisements } from '../../src/status/lease-format.ts';
 import { groupOf } from '../../src/status/names.ts';
 import { LOCAL, node, ON_NODE, planned, service, slice, tcp } from '../plan/fixtures.ts';
@@ -26,10 +27,10 @@ const failure = (extent: string, address = '10.42.0.1') => ({
   cause: 'ECONNREFUSED',
 });
 
-function viewOf(objects: any[], { failing = [], bindFailures = {}, ...given }: any = {}) {
-  const inputs = { plan: planned(objects, given).plan, bindFailures, hookErrors: {}, failing };
-  const view = new Advertiser({ ...ON_NODE, ...given.options });
-  return { holdings: view.advertisements(inputs), faults: view.reportMetrics(inputs) };
+function viewOf(objects: any[], given: any = {}) {
+  const { diagnosis } = planned(objects, given);
+  const holdings = advertisementsOf(diagnosis, { ...ON_NODE, ...given.options });
+  return { holdings, faults: metricsOf(diagnosis, holdings) };
 }
 
 /** The Lease that a node writes for these objects. */

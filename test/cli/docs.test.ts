@@ -1,5 +1,4 @@
-import { readFileSync, readdirSync } from 'node:fs';
-import { join } from 'node:path';
+import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { METRICS } from '../../src/admin/metrics.ts';
 import { ROUTES } from '../../src/admin/routes.ts';
@@ -7,6 +6,7 @@ import { COMMAND_NAMES, COMMANDS } from '../../src/cli/commands.ts';
 import { FLAG_NAMES, flagOf, synopsisOf } from '../../src/cli/flags.ts';
 import { ANNOTATIONS, SOURCE_RANGES_ANNOTATION } from '../../src/model/names.ts';
 import { REFUSAL_REASONS } from '../../src/model/relay.ts';
+import { FINDINGS } from '../../src/plan/reasons/table.ts';
 
 const read = (path: string) => readFileSync(path, 'utf8');
 
@@ -67,19 +67,10 @@ test('the metrics page has each metric with its labels, and each reason', () => 
 });
 
 test("the troubleshooting page has each finding's code, and no other", () => {
-  const source = readdirSync('src', { recursive: true, encoding: 'utf8' })
-    .filter((path) => path.endsWith('.ts'))
-    .map((path) => read(join('src', path)))
-    .join('\n');
-  const made = matches(
-    source,
-    /(?:\b(?:error|warning|note|setAll)\)?\(|code:)\s*'([A-Z][a-z]\w+)'/g,
-  );
+  const made = Object.values(FINDINGS).map(({ code }) => code);
   // An entry reads "- `Code`, `OtherCode`: what it means".
   const documented = matches(read('docs/troubleshooting.md'), /^- (`[\w`, ]+`):/gm).flatMap(
     (codes) => matches(codes!, /`(\w+)`/g),
   );
-  expect(made.length).toBeGreaterThan(30);
-  expect(made.filter((code) => !documented.includes(code!))).toEqual([]);
-  expect(documented.filter((code) => !source.includes(`'${code}'`))).toEqual([]);
+  expect(new Set(documented)).toEqual(new Set(made));
 });

@@ -230,7 +230,7 @@ describe('every view', () => {
 
 test('a long command is broken so that a shell still reads the same words', async () => {
   const command = `printf '%s|' -n ${'n'.repeat(60)} patch ${'s'.repeat(50)} -p '{"a": "b ${'c '.repeat(20)}"}'`;
-  const lines = nextLines(command, '  ', plain);
+  const lines = nextLines({ next: command, nextKind: 'command' }, '  ', plain);
   expect(lines.length).toBeGreaterThan(1);
   const pasted = lines.join('\n').replace('next:', '');
   expect(await exec(['sh', '-c', pasted])).toBe(await exec(['sh', '-c', command]));

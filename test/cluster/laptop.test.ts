@@ -1,6 +1,6 @@
 // A developer with no root, on a host beside a real API server.
-import { readdirSync, readFileSync } from 'node:fs';
 import { describe, expect, test, vi } from 'vitest';
+import { FINDINGS } from '../../src/plan/reasons/table.ts';
 import { startCluster } from '../lab/index.ts';
 import { askBoth, askTcp, openTcp, startBackend, waitFor } from '../support/index.ts';
 import { createLaptop, findingsOf, type Laptop } from './laptop.ts';
@@ -464,17 +464,19 @@ describe('where no command is a cure, the next step shows the cause', () => {
 const WITHOUT_CASE = {
   'pasted by another test': 'AddressUnavailable ContextChanged',
   'no next step':
-    'BadInput ExternalIPOfOtherNode ExternalIPPending Handover MapMatchesNothing NoLoopback NoProxyHeaderOnUDP PortYielded',
+    'BadInput Draining ExternalIPOfOtherNode ExternalIPPending Handover MapMatchesNothing NoLoopback NoProxyHeaderOnUDP PortYielded',
   'the API server refuses such a Service': 'BadSourceRange',
+  'only in --cluster':
+    'AddressOfOtherNode ClockSkew NoLease NodeSilent NodeStopped NotReported OlderLease',
+  'about writing status':
+    'LeaseFull NewerLease NotPublished StatusFailed StatusForbidden StatusOverwritten UnreadableLease',
   'the cure needs root': 'BindFailed',
   'only on a node, or with hooks or --publish':
     'AnnotationsBypassed BackendsSeeNode CarriedByKubeProxy CiliumIpMode GuardedByPolicy HookFailed HostPortRule InputFilter KlipperMode LeftToPod NoLocalEndpoint NoOutsideClient NodeExcluded NodeMissing NodeNotEnabled NothingToPublish OtherPool RootlessK3s ServiceLbOn SourceRangesBypassed TolerationsIgnored UpdateHeldBack VIPDeclined',
 };
 
-test('each code of the planner has a case, or a reason to have none', () => {
-  const folder = 'src/plan/reasons';
-  const source = readdirSync(folder).map((name) => readFileSync(`${folder}/${name}`, 'utf8'));
-  const codes = source.join('').match(/(?<=\b(?:error|warning|note)\)?\(\s*')[A-Z]\w+/g)!;
+test('each code has a case, or a reason to have none', () => {
+  const codes = Object.values(FINDINGS).map(({ code }) => code);
   const cases = [
     ...Object.values({ ...PORT_CASES, ...OTHER_CASES }),
     ...CAUSE_CASES.map(([, given]) => given),

@@ -6,7 +6,8 @@ import { deriveAddresses } from '../../src/plan/addresses/derived.ts';
 import { inUseAfter, NOTHING_IN_USE, withFailedBinds } from '../../src/plan/conflicts/in-use.ts';
 import { wantedListeners } from '../../src/plan/output/listeners.ts';
 import { Planner } from '../../src/plan/planner.ts';
-import { makeReport } from '../../src/plan/output/report.ts';
+import { diagnose } from '../../src/plan/output/diagnosis.ts';
+import { reportOf } from '../../src/plan/output/report.ts';
 import { HOST, LOCAL, ON_NODE, service, slice, snapshotOf, tcp, udp } from './fixtures.ts';
 
 const OLD = { createdAt: '2025-01-01T00:00:00Z' };
@@ -28,9 +29,8 @@ function laptop(flags: object = { autoPorts: true }, { lowest = 1024, nodes = []
     const learnt = withFailedBinds(inUse, bindFailures);
     inUse = learnt ?? inUseAfter(plan, bindFailures);
     if (learnt) return apply(objects, busy);
-    const report = makeReport(plan, { bindFailures, hookErrors: {} }, options, {
-      description: 'test',
-    });
+    const observed = { conditions: { bindFailures }, source: { description: 'test' } };
+    const report = reportOf(diagnose(plan, observed), options);
     const byName = (pick) => Object.fromEntries(report.services.map((it) => [it.name, pick(it)]));
     const all = [report, ...report.services.flatMap((it) => [it, ...it.ports])];
     return {

@@ -1,11 +1,9 @@
 import { expect, test } from 'vitest';
 import { checkSource } from '../../src/plan/output/source-check.ts';
-import {
-  preservedFamilies,
-  withPreservationFailures,
-} from '../../src/plan/service/client-address.ts';
+import { preservedFamilies } from '../../src/plan/service/client-address.ts';
 import { relayedServices } from '../../src/plan/output/listeners.ts';
-import { makeReport } from '../../src/plan/output/report.ts';
+import { diagnose } from '../../src/plan/output/diagnosis.ts';
+import { reportOf } from '../../src/plan/output/report.ts';
 import { HOST, ON_NODE, planned, service, slice } from './fixtures.ts';
 
 const PRESERVE = { annotations: { 'svclb/client-address': 'preserve' } };
@@ -79,11 +77,9 @@ test.each([
   [{ ruleErrors: { IPv4: 'ip is not installed' } }, 'ip is not installed', 'node'],
   [{ ruleErrors: { IPv6: 'ip6tables is not installed' } }, /^$/, 'client'],
 ])('a running instance adds what it has found: %j', (setbacks, cause, podSees) => {
-  const plan = withPreservationFailures(web([HERE]).plan, {
-    ruleErrors: {},
-    ...setbacks,
-  });
-  const [report] = makeReport(plan, { bindFailures: {}, hookErrors: {} }, ON_NODE, {}).services;
+  const conditions = { bindFailures: {}, preservationFailures: { ruleErrors: {}, ...setbacks } };
+  const diagnosis = diagnose(web([HERE]).plan, { conditions, source: {} });
+  const [report] = reportOf(diagnosis, ON_NODE).services;
   expect(report.findings.map(({ message }) => message).join()).toMatch(cause);
   expect(checkSource(report, '203.0.113.9').podSees).toBe(podSees);
 });

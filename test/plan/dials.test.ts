@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { describeDials } from '../../src/plan/reasons/dials.ts';
+import { describe } from '../../src/plan/reasons/table.ts';
 import { podFailureOf } from '../../src/tunnel/failure.ts';
 import { ON_NODE } from './fixtures.ts';
 
@@ -21,7 +21,8 @@ test.each([
   ['ETIMEDOUT', tunnel, /web\/a-1.*timed out/, 'kubectl -n web port-forward a-1 :8080'],
 ])('%s names the backend and a cure', (cause, backend, words, next) => {
   const port = { namespace: 'web', service: 'a', port: 80, protocol: 'TCP' } as const;
-  const finding = describeDials({ ...port, extent: 'all', backend, cause }, 'pod', subject);
+  const failing = { ...port, extent: 'all', backend, cause };
+  const finding = describe({ kind: 'all-dials-fail', failing, via: 'pod' }, { ...subject, port });
   expect(finding).toMatchObject({ code: 'DialsFailing', severity: 'error', next });
   expect(finding.message).toContain('10.42.0.5:8080');
   expect(finding.message).toMatch(words);

@@ -2,8 +2,9 @@ import { formatAddress } from '../../src/model/address.ts';
 import { relayedServices } from '../../src/plan/output/listeners.ts';
 import { backendOf } from '../../src/model/relay.ts';
 import { Planner } from '../../src/plan/planner.ts';
-import { makeReport } from '../../src/plan/output/report.ts';
-import { Advertiser } from '../../src/reconcile/advertiser.ts';
+import { advertisementsOf } from '../../src/plan/output/advertisements.ts';
+import { diagnose } from '../../src/plan/output/diagnosis.ts';
+import { reportOf } from '../../src/plan/output/report.ts';
 
 export const tcp = (port: number, name = '') => ({ name, port, protocol: 'TCP' as const });
 export const udp = (port: number, name = '') => ({ name, port, protocol: 'UDP' as const });
@@ -113,14 +114,14 @@ export function withPorts(pool) {
 /** Plans on the node n1, and offers each view of the result. */
 export function planned(objects: any[], given: any = {}) {
   const options = { ...ON_NODE, ...given.options };
-  const { bindFailures = {}, hookErrors = {} } = given;
+  const { bindFailures = {}, hookErrors, failing: failingPorts } = given;
   const plan = new Planner(options).plan(snapshotOf(objects, given.snapshot), {
     ...HOST,
     ...given.host,
   });
-  const report = makeReport(plan, { bindFailures, hookErrors, ...given.seen }, options, {
-    description: 'test',
-  });
+  const conditions = { bindFailures, hookErrors, ...given.seen };
+  const diagnosis = diagnose(plan, { conditions, failingPorts, source: { description: 'test' } });
+  const report = reportOf(diagnosis, options);
   const of = (name: string) => report.services.find((entry) => entry.name === name)!;
   const findings = (name: string) => [
     ...of(name).findings,
@@ -132,6 +133,7 @@ export function planned(objects: any[], given: any = {}) {
       ?.pools.map(withPorts) ?? [];
   return {
     plan,
+    diagnosis,
     report,
     of,
     findings,
@@ -143,8 +145,6 @@ export function planned(objects: any[], given: any = {}) {
         .find((pool) => pool.listeners.some((listener) => listener.address === address))
         ?.backends.map((backend) => backend.address),
     holding: (name: string) =>
-      new Advertiser(options)
-        .advertisements({ plan, bindFailures, hookErrors, failing: [] })
-        .find(({ uid }) => uid === name)!,
+      advertisementsOf(diagnosis, options).find(({ uid }) => uid === name)!,
   };
 }

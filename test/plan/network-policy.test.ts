@@ -280,6 +280,7 @@ test('plan and explain name the policy, and --from says how to get in', () => {
     deniedPorts: ['80/TCP'],
     message: expect.stringContaining('denied by the NetworkPolicy default/office'),
     next: expect.stringContaining(`${STRANGER}/32 to default/office`),
+    nextKind: 'prose',
   });
 });
 

@@ -19,8 +19,6 @@ function startReporter() {
     ...parts,
     log,
     dials: new DialWatch(parts.relay, vi.fn()),
-    withPreservationFailures: (plan) => plan,
-    moreFindings: () => [],
   });
   onCleanup(() => reporter.stop());
   const portReport = async () => (await reporter.report()).services[0]!.ports[0]!;

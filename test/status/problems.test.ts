@@ -22,7 +22,7 @@ test('a problem goes when it is cleared, replaced or out of date', () => {
   problems.set('cleared', failureTo('a', new Error('no')));
   problems.clear('cleared');
   problems.set('brief', failureTo('b', new Error('no')), 0);
-  problems.setAll('NewerLease', [{ severity: 'warning', message: 'old' }]);
-  problems.setAll('NewerLease', [{ severity: 'warning', message: 'new' }]);
+  problems.setAll('leases', [{ code: 'NewerLease', severity: 'warning', message: 'old' }]);
+  problems.setAll('leases', [{ code: 'NewerLease', severity: 'warning', message: 'new' }]);
   expect(problems.findings().map(({ message }) => message)).toEqual(['new']);
 });

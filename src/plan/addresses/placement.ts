@@ -53,7 +53,8 @@ function filterBySourceRanges(
   for (const family of FAMILIES) {
     const wanted = [...all.keys()].some((address) => familyOf(address) === family);
     if (wanted && !allowsFamily(ranges, family) && ranges?.length !== 0) {
-      reasons.push({ kind: 'family-not-allowed', family, entirely: servedAddresses.length === 0 });
+      const kind = servedAddresses.length === 0 ? 'no-family-admitted' : 'family-not-admitted';
+      reasons.push({ kind, family });
     }
   }
   if (
@@ -62,8 +63,10 @@ function filterBySourceRanges(
   ) {
     reasons.push({ kind: 'nobody-admitted' });
   }
-  const isExplained = reasons.some(({ kind }) => kind !== 'annotation-selects-nothing');
-  if (all.size === 0 && !isExplained) reasons.push({ kind: 'no-address' });
+  const isExplained = reasons.some(
+    ({ kind }) => kind !== 'annotation-selects-nothing' && kind !== 'annotation-for-other-nodes',
+  );
+  if (all.size === 0 && !isExplained) reasons.push({ kind: 'no-address-left' });
   return { servedAddresses, reasons };
 }
 

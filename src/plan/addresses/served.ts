@@ -10,7 +10,7 @@ import {
   selects,
   sortAddresses,
 } from '../plan-context.ts';
-import type { ExternalIpCause, ServiceReason } from '../reasons/service.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 
 // The addresses on which a Service is served: those of `--bind`, narrowed by the `svclb/bind`
 // annotation, and those of `spec.externalIPs` that this host may take.
@@ -58,7 +58,9 @@ function selectByAnnotation(selectors: AddressSelector[], context: PlanContext):
     .filter((address) => hostHas(context.host, address) && !mayBind(address, context))
     .map((address): ServiceReason => ({ kind: 'outside-bind', address }));
   if (reasons.length === 0 && !movesLoopback && !kept.some(isSelected)) {
-    reasons.push({ kind: 'annotation-selects-nothing' });
+    // On a cluster's node, the annotation may well be meant for other nodes.
+    const isNode = context.options.mode === 'node';
+    reasons.push({ kind: isNode ? 'annotation-for-other-nodes' : 'annotation-selects-nothing' });
   }
   return { servedAddresses: addresses.map((address) => ({ address })), reasons };
 }
@@ -141,36 +143,39 @@ function externalIpRanges({
   return ranges.flatMap((range) => parseCidr(range) ?? []);
 }
 
-function checkExternalIp(address: string, context: PlanContext): ServedAddress | ExternalIpCause {
-  if (!isUnicast(address)) return { kind: 'not-unicast' };
+function checkExternalIp(address: string, context: PlanContext): ServedAddress | ServiceReason {
+  if (!isUnicast(address)) return { kind: 'external-ip-not-unicast', address };
   const owner = context.origin === 'cluster' ? context.addressOwners[address] : null;
-  if (typeof owner === 'string' && owner !== context.nodeName) return { kind: 'other-node', owner };
+  if (typeof owner === 'string' && owner !== context.nodeName)
+    return { kind: 'external-ip-of-other-node', address, owner };
   // Checked before the ranges, so that the finding does not suggest wider ranges that would not
   // help.
   const { options, host } = context;
   if (options.mode === 'local') {
     const isHere = hostHas(host, address);
-    if (!isHere && !usesHooks(options)) return { kind: 'not-here' };
-    if (isHere && !mayBind(address, context)) return { kind: 'outside-bind' };
+    if (!isHere && !usesHooks(options)) return { kind: 'external-ip-not-here', address };
+    if (isHere && !mayBind(address, context)) return { kind: 'external-ip-outside-bind', address };
   }
   const ranges = externalIpRanges(context);
   if (ranges !== undefined && !inRanges(ranges, address)) {
-    return { kind: 'out-of-range', ranges: ranges.map((range) => range.text) };
+    return { kind: 'external-ip-out-of-range', address, ranges: ranges.map((range) => range.text) };
   }
   if (hostHas(context.host, address)) {
-    return mayBind(address, context) ? { address } : { kind: 'outside-bind' };
+    return mayBind(address, context) ? { address } : { kind: 'external-ip-outside-bind', address };
   }
-  if (!usesHooks(context.options)) return { kind: 'hooks-off' };
-  if (owner === undefined) return { kind: 'unchecked' };
+  if (!usesHooks(context.options)) return { kind: 'external-ip-hooks-off', address };
+  if (owner === undefined) return { kind: 'external-ip-unchecked', address };
   const hookTo = isLoopback(address) ? undefined : hookTarget(address, context);
-  return hookTo === undefined ? { kind: 'no-hook-target' } : { address, hookTo };
+  return hookTo === undefined
+    ? { kind: 'external-ip-no-hook-target', address }
+    : { address, hookTo };
 }
 
 export function externalIpAddresses(externalIps: string[], context: PlanContext): AddressSelection {
   const result: AddressSelection = { servedAddresses: [], reasons: [] };
   for (const address of sortAddresses(externalIps)) {
     const served = checkExternalIp(address, context);
-    if ('kind' in served) result.reasons.push({ kind: 'external-ip', address, cause: served });
+    if ('kind' in served) result.reasons.push(served);
     else result.servedAddresses.push({ ...served, external: true });
   }
   return result;

@@ -1,12 +1,14 @@
-import { type Family, familyOf, LOOPBACK, type SocketAddress } from '../../model/address.ts';
+import { familyOf, LOOPBACK, type SocketAddress } from '../../model/address.ts';
 import { cached, groupBy } from '../../model/collections.ts';
 import { isOurLoadBalancer } from '../../model/ownership.ts';
 import type { Bypass } from '../../model/report.ts';
-import type { Service, ServiceProtocol } from '../../model/snapshot.ts';
+import type { Service } from '../../model/snapshot.ts';
 import { behindNat, preferExternalIps } from '../addresses/published.ts';
 import { nodeAddressesOf, type PlanContext } from '../plan-context.ts';
+import type { KubeProxyField } from '../reasons/listener.ts';
 import {
   type Claim,
+  type KubeProxyRule,
   type ListenerPlan,
   listenersOf,
   type PortPlan,
@@ -16,20 +18,6 @@ import {
 
 // kube-proxy's DNAT rules see a packet before any socket does, so a listener can be bound and still
 // get no traffic. This file predicts those rules from the Services, without reading the firewall.
-
-/** The field of a Service that makes kube-proxy take a port. */
-export type KubeProxyField = 'nodePort' | 'healthCheckNodePort' | 'externalIPs' | 'status';
-
-export interface KubeProxyRule {
-  field: KubeProxyField;
-  port: number;
-  protocol: ServiceProtocol;
-  families: Family[];
-  /** Absent: the host's own addresses. */
-  addresses?: string[];
-  /** The Service's port that it leads to. */
-  leadsTo?: number;
-}
 
 function isProxied({ proxyName, headless, type }: Service): boolean {
   return proxyName === undefined && !headless && type !== 'ExternalName';

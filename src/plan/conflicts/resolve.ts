@@ -5,13 +5,13 @@ import { nameOf } from '../../model/snapshot.ts';
 import { compareText } from '../../model/text.ts';
 import { yieldChecker } from '../addresses/load-balancer-ip.ts';
 import type { PlanContext } from '../plan-context.ts';
-import type { ListenerConflict } from '../reasons/listener.ts';
 import { whyReserved } from '../service/port.ts';
 import {
   type Claim,
   claimsOf,
   hookedAddresses,
   isWanted,
+  type ListenerConflict,
   type ListenerPlan,
   listenersOf,
   type PoolPlan,

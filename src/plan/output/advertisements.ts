@@ -1,83 +1,108 @@
-import type { AdvertisedPort, Advertisement } from '../../model/advertisement.ts';
+import type { AdvertisedAddress, Advertisement } from '../../model/advertisement.ts';
+import { cached } from '../../model/collections.ts';
 import type { Options } from '../../model/options.ts';
-import type { BindFailures } from '../../model/relay.ts';
 import type { Finding } from '../../model/report.ts';
-import { describeListeners } from '../reasons/listener.ts';
-import type { ServiceRef } from '../reasons/next-steps.ts';
-import { describePort } from '../reasons/port.ts';
-import { describeService } from '../reasons/service.ts';
-import { listenersOf, type Plan, type PortPlan } from '../types.ts';
-import { listenerReason } from './listeners.ts';
+import type { ServiceScope } from '../reasons/entry.ts';
+import { describe, entryOf, isError, type ServiceReason } from '../reasons/table.ts';
+import type { PublishedAddress } from '../types.ts';
+import type { Diagnosis, ServiceDiagnosis } from './diagnosis.ts';
+import type { ListenerDiagnosis, PortDiagnosis } from './port-diagnosis.ts';
+import { serviceScope } from './report.ts';
+import { summaryOf } from './summary.ts';
 
-// Builds this node's advertisements: for each Service, the addresses that it offers, and an error
-// for each port that it could not bind there. `status/` merges those of all nodes into the status.
+// Turns a diagnosis into this node's advertisements: for each Service, the addresses that it offers,
+// and an error for each port that it lacks there. `status/` merges those of all nodes.
+//
+// The whole cluster can read a Lease. So its words name neither this process's command line nor the
+// host's other programs.
 
-function isError(finding: Finding): boolean {
-  return finding.severity === 'error';
+function withoutCommandLine(options: Options): Options {
+  return { ...options, kubeconfig: undefined, context: undefined, typed: [] };
+}
+
+function withoutPrograms(service: ServiceDiagnosis): ServiceDiagnosis {
+  const redact = (listener: ListenerDiagnosis): ListenerDiagnosis =>
+    listener.reason?.kind === 'busy' ? { ...listener, reason: { kind: 'busy' } } : listener;
+  const ports = service.ports.map((port) => ({ ...port, listeners: port.listeners.map(redact) }));
+  return { ...service, ports };
 }
 
 function portError(
-  port: PortPlan,
+  { plan: port, listeners }: PortDiagnosis,
   address: string,
-  ofService: Finding[],
-  subject: ServiceRef,
-  bindFailures: BindFailures,
+  ofService: ServiceReason[],
+  scope: ServiceScope,
 ): Finding | undefined {
-  const listener = listenersOf(port).find(
-    (entry) => entry.address === address && !entry.originalDestination,
+  const listener = listeners.find(
+    ({ plan }) => plan.address === address && !plan.originalDestination,
   );
   if (listener === undefined) {
-    const ofPort = port.reasons.map((reason) => describePort(reason, port, subject));
-    return [...ofPort, ...ofService].find(isError) ?? ofService[0];
+    const reason = [...port.reasons, ...ofService].find(isError) ?? ofService[0];
+    return reason && describe(reason, { ...scope, port });
   }
-  const reason = listenerReason(listener, port.protocol, { bindFailures, hookErrors: {} });
-  const finding = reason && describeListeners(reason, [listener], port, subject);
-  return finding && isError(finding) ? finding : undefined;
+  const { reason, plan } = listener;
+  return reason && isError(reason)
+    ? describe(reason, { ...scope, port, sockets: [plan] })
+    : undefined;
 }
 
-function isProvisional(port: PortPlan): boolean {
-  return listenersOf(port).some(
-    ({ conflict }) => conflict?.kind === 'other-service' && conflict.isProvisional,
+function advertisedAddress(
+  { ip, external, boundAt, optional }: PublishedAddress,
+  service: ServiceDiagnosis,
+  scope: ServiceScope,
+): AdvertisedAddress[] {
+  const ports = service.ports.map((port) => ({
+    port: port.plan.port,
+    protocol: port.plan.protocol,
+    error: portError(port, boundAt, service.reasons, scope),
+  }));
+  const yields = service.ports.some(({ listeners }) =>
+    listeners.some(({ plan, reason }) => plan.address === boundAt && reason?.kind === 'yielded'),
+  );
+  return optional && (yields || ports.some(({ error }) => error)) ? [] : [{ ip, external, ports }];
+}
+
+/**
+ * The other Service's first status may show that its `loadBalancerIP` is on another node, which
+ * ends the conflict. Until then nothing is advertised, so that no false Event is raised.
+ */
+function awaitsOtherService({ plan, ports }: ServiceDiagnosis): boolean {
+  const isProvisional = ({ reason }: ListenerDiagnosis): boolean =>
+    reason?.kind === 'other-service' && reason.isProvisional === true;
+  return (
+    plan.lbIp?.location !== 'unknown' &&
+    ports.some(({ listeners }) => listeners.some(isProvisional))
   );
 }
 
-function yieldsAt(port: PortPlan, at: string): boolean {
-  return listenersOf(port).some(
-    ({ address, conflict }) => address === at && conflict?.kind === 'yielded',
-  );
-}
-
-/** One advertisement for each Service whose status svclb writes. */
-export function advertisementsOf(
-  plan: Plan,
-  options: Options,
-  bindFailures: BindFailures,
-): Advertisement[] {
-  return plan.services.flatMap(({ namespace, name, publication, ports, reasons, lbIp }) => {
-    if (publication === undefined) return [];
-    // The other Service's first status may show that its `loadBalancerIP` is on another node, which
-    // ends the conflict. Until then nothing is advertised, so no false Event is raised.
-    if (lbIp?.location !== 'unknown' && ports.some(isProvisional)) return [];
-    const subject = { namespace, name, origin: plan.origin, options };
-    const findings = reasons.map((reason) => describeService(reason, subject));
-    const portsAt = (address: string): AdvertisedPort[] =>
-      ports.map((port) => ({
-        port: port.port,
-        protocol: port.protocol,
-        error: portError(port, address, findings, subject, bindFailures),
-      }));
-    return {
+function advertise(service: ServiceDiagnosis, options: Options): Advertisement[] {
+  const { publication } = service.plan;
+  if (publication === undefined || awaitsOtherService(service)) return [];
+  const scope = serviceScope(service, options);
+  const addresses = publication.addresses.flatMap((at) => advertisedAddress(at, service, scope));
+  const warnings = service.reasons.filter((reason) => entryOf(reason).severity !== 'note');
+  if (service.ports.some(({ dials }) => dials)) warnings.push({ kind: 'dials-fail-event' });
+  return [
+    {
       uid: publication.uid,
       ipMode: publication.writtenIpMode,
       eligible: publication.eligible,
       excluded: publication.excluded,
-      addresses: publication.addresses.flatMap(({ ip, external, boundAt, optional }) => {
-        const advertised = portsAt(boundAt);
-        const hasConflict =
-          advertised.some(({ error }) => error) || ports.some((it) => yieldsAt(it, boundAt));
-        return optional && hasConflict ? [] : { ip, external, ports: advertised };
-      }),
-      warnings: findings.filter((finding) => finding.severity !== 'note'),
-    };
-  });
+      addresses,
+      warnings: warnings.map((reason) => describe(reason, scope)),
+      summary: summaryOf(service, addresses, scope),
+    },
+  ];
+}
+
+/** One for each Service whose status svclb writes. `cache` is good for as long as `options` is. */
+export function advertisementsOf(
+  { services }: Diagnosis,
+  options: Options,
+  cache = new WeakMap<ServiceDiagnosis, Advertisement[]>(),
+): Advertisement[] {
+  const publicOptions = withoutCommandLine(options);
+  return services.flatMap((service) =>
+    cached(cache, service, () => advertise(withoutPrograms(service), publicOptions)),
+  );
 }

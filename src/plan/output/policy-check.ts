@@ -2,9 +2,9 @@ import { familyOf } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidrs } from '../../model/cidr.ts';
 import { groupBy } from '../../model/collections.ts';
 import type { GuardReport, LocalAddresses, PortReport, ServiceReport } from '../../model/report.ts';
+import type { SourceCheck } from '../../model/source-check.ts';
 import { abbreviate } from '../../model/text.ts';
 import { PENDING_TEXTS, policiesText, TOO_MANY_RANGES } from '../reasons/network-policy.ts';
-import type { SourceCheck } from './source-check.ts';
 
 // The second half of `explain --from`: which backends the NetworkPolicies let a client reach.
 
@@ -116,10 +116,11 @@ export function checkPolicies(
       ? " Where kube-proxy carries the traffic, that is up to the cluster's policy controller."
       : '';
   const causeOf = (some: Attempt[]): string => explainDenial(some, ip, local).cause;
-  const next = explainDenial(denied, ip, local).next ?? byRanges.next;
+  const { next } = explainDenial(denied, ip, local);
+  const step = next === undefined ? byRanges : ({ next, nextKind: 'prose' } as const);
   if (denied.length > 0 && passed.length === 0) {
     const message = `${ip} is denied ${causeOf(denied)}. svclb resets its connections and drops its datagrams.${otherWay}`;
-    return { admitted: false, deniedPorts, message, next };
+    return { admitted: false, deniedPorts, message, next: step.next, nextKind: step.nextKind };
   }
 
   const onPorts = denied.filter(({ port }) => deniedPorts.includes(port));
@@ -138,6 +139,6 @@ export function checkPolicies(
     ...byRanges,
     ...(deniedPorts.length > 0 && { deniedPorts }),
     message: sentences.filter(Boolean).join(' ') + otherWay,
-    ...(next !== undefined && { next }),
+    ...(next !== undefined && step),
   };
 }

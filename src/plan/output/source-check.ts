@@ -3,6 +3,7 @@ import { type Cidr, hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
 import { isExemptClient } from '../../model/client-address.ts';
 import { SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import type { Bypass, ListenerReport, LocalAddresses, ServiceReport } from '../../model/report.ts';
+import type { SourceCheck } from '../../model/source-check.ts';
 import { isLoopbackOnly, isOnLoopback, servesSome } from '../../model/states.ts';
 import { abbreviate } from '../../model/text.ts';
 import { bypassFix, bypassText } from '../reasons/advisory.ts';
@@ -10,18 +11,6 @@ import { checkPolicies } from './policy-check.ts';
 
 // `explain --from`: whether the source ranges let a client in, whether svclb or kube-proxy carries
 // its traffic, and which source address the pod sees.
-
-export interface SourceCheck {
-  admitted: boolean;
-  /** Who carries the client's traffic. Absent if it is denied or the Service is not served. */
-  carriedBy?: ServiceReport['carriedBy'];
-  /** Whose address the pod then sees as the source. */
-  podSees?: 'client' | 'node';
-  /** The ports, as in `53/UDP`, on which NetworkPolicy refuses it. Absent if there is none. */
-  deniedPorts?: string[];
-  message: string;
-  next?: string;
-}
 
 /** What is known of the Service, on one host or with `--cluster` on all nodes together. */
 interface ServiceFacts extends Pick<
@@ -111,12 +100,20 @@ export function checkSourceRanges(service: ServiceFacts, ip: string): SourceChec
   const bypass = bypassFor(ip, service);
   if (bypass !== undefined) {
     const why = `${ip} gets in, though ${outside}: they do not apply to ${bypassText(bypass)}.`;
-    return { ...admit(ip, why, 'kube-proxy', service), next: `to deny it, ${bypassFix(bypass)}` };
+    return {
+      ...admit(ip, why, 'kube-proxy', service),
+      next: `to deny it, ${bypassFix(bypass)}`,
+      nextKind: 'prose',
+    };
   }
   const ignored = service.findings.find(({ code }) => code === 'AnnotatedRangesBypassed');
   if (ignored !== undefined) {
     const why = `${ip} gets in, though ${outside}: kube-proxy ignores their annotation.`;
-    return { ...admit(ip, why, 'kube-proxy', service), next: ignored.next };
+    return {
+      ...admit(ip, why, 'kube-proxy', service),
+      next: ignored.next,
+      nextKind: ignored.nextKind,
+    };
   }
   if (service.leftToPod) {
     return {
@@ -124,6 +121,7 @@ export function checkSourceRanges(service: ServiceFacts, ip: string): SourceChec
       podSees: 'client',
       message: `${ip} gets in, though ${outside}: they do not apply ${LEFT_TO_POD}.`,
       next: 'to deny it, use a host firewall, or give that endpoint another port',
+      nextKind: 'prose',
     };
   }
   return {
@@ -132,6 +130,7 @@ export function checkSourceRanges(service: ServiceFacts, ip: string): SourceChec
     // The field overrides the annotation, so filling an empty field would drop the annotation's
     // ranges.
     next: `add ${hostRange(ip)} to spec.loadBalancerSourceRanges, or if that is empty, to the annotation ${SOURCE_RANGES_ANNOTATION}`,
+    nextKind: 'prose',
   };
 }
 

@@ -1,22 +1,20 @@
 import { familyOf } from '../../model/address.ts';
-import type { Advertisement } from '../../model/advertisement.ts';
-import { shellWord } from '../../model/command-line.ts';
-import type { Finding, PortReport, ServiceReport, ServingState } from '../../model/report.ts';
-import { nameOf } from '../../model/snapshot.ts';
+import type { AdvertisedAddress } from '../../model/advertisement.ts';
+import type { ServingState } from '../../model/report.ts';
 import { combinedState, isClosed, isOnLoopback, openListeners } from '../../model/states.ts';
 import type { PortSummary, ServiceSummary } from '../../model/summary.ts';
-import { dialsEvent } from '../reasons/dials.ts';
-import { note, type ServiceRef } from '../reasons/next-steps.ts';
-import type { ServiceReason } from '../reasons/service.ts';
-import type { ServicePlan } from '../types.ts';
+import type { ServiceScope } from '../reasons/entry.ts';
+import { describe, entryOf, type PortReason, type ServiceReason } from '../reasons/table.ts';
+import type { ServiceDiagnosis } from './diagnosis.ts';
+import { listenerReports, type PortDiagnosis } from './port-diagnosis.ts';
+import { portFindings } from './report.ts';
 
-// Condenses a Service's report into the summary that goes into the node's Lease, where
-// `status --cluster` and `explain --cluster` read it.
+// The part of an advertisement that `status --cluster` and `explain --cluster` read.
 
 const FOR_OTHER_NODES: ServiceReason['kind'][] = [
   'node-not-enabled',
   'other-pool',
-  'annotation-selects-nothing',
+  'annotation-for-other-nodes',
 ];
 
 /**
@@ -24,75 +22,52 @@ const FOR_OTHER_NODES: ServiceReason['kind'][] = [
  * fails on every published address is refused.
  */
 function stateFromOutside(
-  port: PortReport,
+  port: PortDiagnosis,
   index: number,
-  { addresses }: Advertisement,
+  addresses: AdvertisedAddress[],
 ): ServingState {
   const isLost = addresses.length > 0 && addresses.every(({ ports }) => ports[index]?.error);
   if (isLost) return 'refused';
-  if (!openListeners(port).every(isOnLoopback)) return port.state;
-  return port.listeners.some((at) => isClosed(at) && !isOnLoopback(at)) ? 'no-backends' : 'refused';
+  const listeners = listenerReports(port);
+  if (!openListeners({ listeners }).every(isOnLoopback)) return port.state;
+  return listeners.some((at) => isClosed(at) && !isOnLoopback(at)) ? 'no-backends' : 'refused';
 }
 
-/**
- * Drops the details that change with the endpoints or in a hand-over, to avoid rewriting every
- * Lease.
- */
-function stableFindings({ port, protocol, findings }: PortReport, plan: ServicePlan): Finding[] {
-  const message = `${port}/${protocol} refuses clients: no endpoint is ready for it. Without --cluster, explain reads the endpoints and says why.`;
-  const next = `svclb explain ${shellWord(nameOf(plan))}`;
-  return findings
-    .filter(({ code }) => code !== 'Handover')
-    .map((finding) => (finding.code === 'NoBackends' ? { ...finding, message, next } : finding));
+/** Drops what changes with the endpoints or in a hand-over, to avoid rewriting every Lease. */
+function withStableReasons(port: PortDiagnosis): PortDiagnosis {
+  const stable = (reason: PortReason): PortReason =>
+    entryOf(reason).code === 'NoBackends' ? { kind: 'no-backends-in-lease' } : reason;
+  const listeners = port.listeners.filter(({ reason }) => reason?.kind !== 'handover');
+  return { ...port, listeners, reasons: port.reasons.map(stable) };
 }
 
-function summaryOf(
-  plan: ServicePlan,
-  report: ServiceReport,
-  advertisement: Advertisement,
+export function summaryOf(
+  service: ServiceDiagnosis,
+  addresses: AdvertisedAddress[],
+  scope: ServiceScope,
 ): ServiceSummary {
-  const { carriedBy } = report;
-  const { lbIp } = plan;
-  const findings = [...report.findings];
+  const { carriedBy, lbIp } = service.plan;
+  const findings = service.reasons.map((reason) => describe(reason, scope));
   if (lbIp?.location === 'other-node') {
-    const why = note('AddressOfOtherNode', 'Its loadBalancerIP is an address of another node.');
+    const why = describe({ kind: 'load-balancer-ip-of-other-node' }, scope);
     // A dual-stack Service is still published here in its other family.
-    if (advertisement.addresses.every(({ ip }) => familyOf(ip) === familyOf(lbIp.ip))) {
+    if (addresses.every(({ ip }) => familyOf(ip) === familyOf(lbIp.ip))) {
       return { state: 'not-chosen', carriedBy, ports: [], findings: [why] };
     }
     findings.push(why);
   }
-  if (plan.reasons.some(({ kind }) => FOR_OTHER_NODES.includes(kind))) {
+  if (service.reasons.some(({ kind }) => FOR_OTHER_NODES.includes(kind))) {
     return { state: 'not-chosen', carriedBy, ports: [], findings };
   }
-  const ports = report.ports.map((port, index): PortSummary => ({
-    port: port.port,
-    protocol: port.protocol,
-    state: stateFromOutside(port, index, advertisement),
-    findings: stableFindings(port, plan),
+  const ports = service.ports.map((port, index): PortSummary => ({
+    port: port.plan.port,
+    protocol: port.plan.protocol,
+    state: stateFromOutside(port, index, addresses),
+    findings: portFindings(withStableReasons(port), scope),
   }));
   const state = combinedState(ports.map((port) => port.state));
-  const isPartial = state === 'serving' && report.state === 'partial';
-  const families = [...new Set(report.preservation?.pods.map(familyOf))];
+  const isPartial = state === 'serving' && service.state === 'partial';
+  const families = [...new Set(service.preservation?.pods.map(familyOf))];
   const preserves = families.length > 0 ? families : undefined;
   return { state: isPartial ? 'partial' : state, carriedBy, preserves, ports, findings };
-}
-
-/** Adds what `--cluster` shows, and the Event for failing dials. Neither changes the status. */
-export function withSummary(
-  advertisement: Advertisement,
-  plan: ServicePlan,
-  report: ServiceReport,
-  subject: ServiceRef,
-): Advertisement {
-  const hasFailures = report.ports.some(({ findings }) =>
-    findings.some(({ code }) => code === 'DialsFailing'),
-  );
-  return {
-    ...advertisement,
-    warnings: hasFailures
-      ? [...advertisement.warnings, dialsEvent(subject)]
-      : advertisement.warnings,
-    summary: summaryOf(plan, report, advertisement),
-  };
 }

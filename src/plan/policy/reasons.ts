@@ -1,6 +1,6 @@
 import type { Guard } from '../../model/report.ts';
 import { compareText } from '../../model/text.ts';
-import type { PolicyReason } from '../reasons/network-policy.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 import type { PortPlan, ServicePlan } from '../types.ts';
 
 function guardsOf(ports: PortPlan[]): Guard[] {
@@ -19,9 +19,9 @@ function policiesOf(guards: Guard[]): string[] {
 }
 
 /** What the user should know about the policies that guard the Service's pods on this node. */
-export function policyReasons({ publication }: ServicePlan, ports: PortPlan[]): PolicyReason[] {
+export function policyReasons({ publication }: ServicePlan, ports: PortPlan[]): ServiceReason[] {
   const limiting = guardsOf(ports).filter(({ allowedClients }) => allowedClients !== null);
-  const reasons: PolicyReason[] = [];
+  const reasons: ServiceReason[] = [];
   const policies = policiesOf(limiting.filter(({ pending }) => !pending));
   if (policies.length > 0) reasons.push({ kind: 'guarded', policies });
   for (const cause of distinct(limiting, ({ pending }) => pending)) {

@@ -1,15 +1,7 @@
-import type { Bypass, Finding } from '../../model/report.ts';
+import type { Bypass } from '../../model/report.ts';
 import { abbreviate } from '../../model/text.ts';
-import { describeHidden, type HiddenCause } from './client-address.ts';
-import { annotate, edit, error, note, type ServiceRef, warning } from './next-steps.ts';
-
-/** A setting that does not do what the Service's author probably expects. */
-export type Advisory =
-  | { kind: 'no-ports' | 'no-proxy-header-on-udp' | 'node-ports-open' }
-  | { kind: 'carried-by-kube-proxy' | 'annotations-bypassed' }
-  | { kind: 'ip-mode-dropped' | 'annotated-ranges-bypassed' }
-  | { kind: 'client-address-hidden'; cause: HiddenCause }
-  | { kind: 'bypassed'; bypass: Bypass; isRestricted: boolean; isAnnotated: boolean };
+import { note, type ServiceScope, warning } from './entry.ts';
+import { annotate, edit, prose } from './next-steps.ts';
 
 /** As in "kube-proxy takes the traffic to …". */
 export function bypassText({ externalIPs, ports }: Bypass): string {
@@ -26,66 +18,63 @@ export function bypassFix({ externalIPs, ports }: Bypass): string {
   ].join(' and ');
 }
 
-function describeBypass(
-  advisory: Extract<Advisory, { kind: 'bypassed' }>,
-  subject: ServiceRef,
-): Finding {
-  const { bypass, isRestricted, isAnnotated } = advisory;
-  const taken = `kube-proxy takes the traffic to ${bypassText(bypass)} before svclb sees it`;
-  const fix = `To end that, ${bypassFix(bypass)}.`;
-  const next = edit(subject, bypassFix(bypass));
-  if (isRestricted) {
-    const also = isAnnotated ? ', and ignores the svclb/ annotations' : '';
-    const message = `${taken}. There it admits clients outside the source ranges${also}. ${fix}`;
-    return warning('SourceRangesBypassed', message, next);
-  }
-  return isAnnotated
-    ? warning('AnnotationsBypassed', `${taken}, and ignores the svclb/ annotations. ${fix}`, next)
-    : note('CarriedByKubeProxy', `${taken}.`);
+function taken(bypass: Bypass): string {
+  return `kube-proxy takes the traffic to ${bypassText(bypass)} before svclb sees it`;
 }
 
-export function describeAdvisory(advisory: Advisory, subject: ServiceRef): Finding {
-  switch (advisory.kind) {
-    case 'no-ports':
-      return error('NoPorts', 'It has no ports.', edit(subject, 'add spec.ports'));
-    case 'no-proxy-header-on-udp':
-      return note(
-        'NoProxyHeaderOnUDP',
-        'svclb/proxy-protocol applies to TCP. Its UDP ports are relayed with no header.',
-      );
-    case 'node-ports-open':
-      return note(
-        'NodePortsOpen',
-        "Its NodePorts are kube-proxy's, and bypass the source ranges. To close them, set allocateLoadBalancerNodePorts to false and remove each nodePort.",
-        edit(subject, 'make that change'),
-      );
-    case 'client-address-hidden':
-      return describeHidden(advisory.cause, subject);
-    case 'bypassed':
-      return describeBypass(advisory, subject);
-    case 'carried-by-kube-proxy':
-      return note(
-        'CarriedByKubeProxy',
-        "Its ipMode is VIP: kube-proxy carries the traffic to the published addresses, and svclb only the rest, such as loopback's.",
-        annotate(subject, 'svclb/ip-mode', 'Proxy'),
-      );
-    case 'ip-mode-dropped':
-      return warning(
-        'IpModeDropped',
-        'The API server does not store ipMode, so Proxy acts as VIP: kube-proxy takes all of its ports at the published addresses, and ignores the svclb/ annotations.',
-        'upgrade Kubernetes to 1.30 or later, with the feature gate LoadBalancerIPMode on',
-      );
-    case 'annotated-ranges-bypassed':
-      return warning(
-        'AnnotatedRangesBypassed',
-        'Its source ranges are only in the annotation, which kube-proxy ignores, so any client gets in.',
-        edit(subject, 'move the ranges to spec.loadBalancerSourceRanges'),
-      );
-    case 'annotations-bypassed':
-      return warning(
-        'AnnotationsBypassed',
-        'Its ipMode is VIP: kube-proxy carries the traffic to the published addresses, and ignores the svclb/ annotations.',
-        annotate(subject, 'svclb/ip-mode', 'Proxy'),
-      );
-  }
-}
+const IGNORES_ANNOTATIONS = ', and ignores the svclb/ annotations';
+
+/** About a setting that does not do what the Service's author probably expects. */
+export const ADVISORY_FINDINGS = {
+  'no-proxy-header-on-udp': note('NoProxyHeaderOnUDP', () => ({
+    message: 'svclb/proxy-protocol applies to TCP. Its UDP ports are relayed with no header.',
+  })),
+
+  'node-ports-open': note('NodePortsOpen', (_, scope: ServiceScope) => ({
+    message:
+      "Its NodePorts are kube-proxy's, and bypass the source ranges. To close them, set allocateLoadBalancerNodePorts to false and remove each nodePort.",
+    next: edit(scope, 'make that change'),
+  })),
+
+  bypass: note('CarriedByKubeProxy', ({ bypass }: { bypass: Bypass }) => ({
+    message: `${taken(bypass)}.`,
+  })),
+
+  'bypass-of-annotations': warning(
+    'AnnotationsBypassed',
+    ({ bypass }: { bypass: Bypass }, scope: ServiceScope) => ({
+      message: `${taken(bypass)}${IGNORES_ANNOTATIONS}. To end that, ${bypassFix(bypass)}.`,
+      next: edit(scope, bypassFix(bypass)),
+    }),
+  ),
+
+  'bypass-of-ranges': warning(
+    'SourceRangesBypassed',
+    ({ bypass, isAnnotated }: { bypass: Bypass; isAnnotated: boolean }, scope: ServiceScope) => ({
+      message: `${taken(bypass)}. There it admits clients outside the source ranges${isAnnotated ? IGNORES_ANNOTATIONS : ''}. To end that, ${bypassFix(bypass)}.`,
+      next: edit(scope, bypassFix(bypass)),
+    }),
+  ),
+
+  'carried-by-kube-proxy': note('CarriedByKubeProxy', (_, scope: ServiceScope) => ({
+    message:
+      "Its ipMode is VIP: kube-proxy carries the traffic to the published addresses, and svclb only the rest, such as loopback's.",
+    next: annotate(scope, 'svclb/ip-mode', 'Proxy'),
+  })),
+
+  'annotations-bypassed': warning('AnnotationsBypassed', (_, scope: ServiceScope) => ({
+    message: `Its ipMode is VIP: kube-proxy carries the traffic to the published addresses${IGNORES_ANNOTATIONS}.`,
+    next: annotate(scope, 'svclb/ip-mode', 'Proxy'),
+  })),
+
+  'ip-mode-dropped': warning('IpModeDropped', () => ({
+    message: `The API server does not store ipMode, so Proxy acts as VIP: kube-proxy takes all of its ports at the published addresses${IGNORES_ANNOTATIONS}.`,
+    next: prose('upgrade Kubernetes to 1.30 or later, with the feature gate LoadBalancerIPMode on'),
+  })),
+
+  'annotated-ranges-bypassed': warning('AnnotatedRangesBypassed', (_, scope: ServiceScope) => ({
+    message:
+      'Its source ranges are only in the annotation, which kube-proxy ignores, so any client gets in.',
+    next: edit(scope, 'move the ranges to spec.loadBalancerSourceRanges'),
+  })),
+};

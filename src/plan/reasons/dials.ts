@@ -2,57 +2,62 @@ import { familyOf, formatAddress } from '../../model/address.ts';
 import { shellWord } from '../../model/command-line.ts';
 import type { Via } from '../../model/options.ts';
 import type { FailingPort } from '../../model/relay.ts';
-import type { Finding } from '../../model/report.ts';
-import { nameOf } from '../../model/snapshot.ts';
-import { annotate, edit, error, kubectl, type ServiceRef, warning } from './next-steps.ts';
+import { nameOf, portText } from '../../model/snapshot.ts';
+import {
+  error,
+  type NextStep,
+  type PortScope,
+  type ServiceScope,
+  warning,
+  type Words,
+} from './entry.ts';
+import { annotate, command, edit, kubectl } from './next-steps.ts';
 
-// Words the `DialsFailing` finding: the likely cause of each errno from connect(), or of a failed
-// port-forward, and a command to check it.
-
-interface Diagnosis {
+/** What an errno from connect(), or a failed port-forward, most likely means, and how to check. */
+interface LikelyCause {
   /** The rest of a sentence that begins with the backend's address. */
   what: string;
-  next: string;
+  next: NextStep;
 }
 
-function checkTargetPort(subject: ServiceRef): string {
-  return edit(subject, "correct the endpoints' port, or start the backend");
+function checkTargetPort(scope: ServiceScope): NextStep {
+  return edit(scope, "correct the endpoints' port, or start the backend");
 }
 
-function diagnoseTunnel({ backend, cause }: FailingPort, subject: ServiceRef): Diagnosis {
+function tunnelCause({ backend, cause }: FailingPort, scope: ServiceScope): LikelyCause {
   const what = `cannot be port-forwarded to: ${cause === 'ETIMEDOUT' ? 'it timed out' : cause}.`;
   if (cause.includes('pods/portforward')) {
-    return { what, next: kubectl(subject, 'auth can-i create pods --subresource=portforward') };
+    return { what, next: kubectl(scope, 'auth can-i create pods --subresource=portforward') };
   }
   if (cause.includes('nothing listens')) {
-    return { what: `${what} Most likely the targetPort is wrong.`, next: checkTargetPort(subject) };
+    return { what: `${what} Most likely the targetPort is wrong.`, next: checkTargetPort(scope) };
   }
   const pod = shellWord(backend.tunnel?.split('/')[1] ?? '');
-  return { what, next: kubectl(subject, `port-forward ${pod} :${backend.port}`) };
+  return { what, next: kubectl(scope, `port-forward ${pod} :${backend.port}`) };
 }
 
-function diagnoseTransparentDial({ cause }: FailingPort, subject: ServiceRef): Diagnosis {
+function transparentCause({ cause }: FailingPort, scope: ServiceScope): LikelyCause {
   if (cause === 'ECONNREFUSED') {
     return {
       what: `refuses them (${cause}). Most likely the targetPort is wrong, the program listens only on localhost, or a filter rejects the client's address.`,
-      next: checkTargetPort(subject),
+      next: checkTargetPort(scope),
     };
   }
   return {
     what: `does not answer a dial from the client's address (${cause}). It filters that address, or the return path is broken: it must route its replies through this node, whose firewall must accept them. Mend that, or let it see the node's address.`,
-    next: annotate(subject, 'svclb/client-address', 'node'),
+    next: annotate(scope, 'svclb/client-address', 'node'),
   };
 }
 
-function diagnoseDial(failing: FailingPort, via: Via, subject: ServiceRef): Diagnosis {
-  if (failing.isTransparent) return diagnoseTransparentDial(failing, subject);
+function dialCause(failing: FailingPort, via: Via, scope: ServiceScope): LikelyCause {
+  if (failing.isTransparent) return transparentCause(failing, scope);
   const { backend, cause } = failing;
-  const showRoute = `ip route get ${backend.address}`;
+  const showRoute = command(`ip route get ${backend.address}`);
   switch (cause) {
     case 'ECONNREFUSED':
       return {
         what: `refuses them (${cause}). Most likely the targetPort is wrong, or the program listens only on localhost.`,
-        next: checkTargetPort(subject),
+        next: checkTargetPort(scope),
       };
     case 'EHOSTUNREACH':
     case 'ENETUNREACH':
@@ -64,8 +69,8 @@ function diagnoseDial(failing: FailingPort, via: Via, subject: ServiceRef): Diag
       return {
         what: `does not answer in time (${cause}). A NetworkPolicy or a firewall drops the packets, the route is wrong, or it is overloaded.`,
         next:
-          subject.origin === 'cluster' && via === 'pod'
-            ? kubectl(subject, 'get networkpolicies')
+          scope.origin === 'cluster' && via === 'pod'
+            ? kubectl(scope, 'get networkpolicies')
             : showRoute,
       };
     case 'EADDRNOTAVAIL':
@@ -85,29 +90,37 @@ function diagnoseDial(failing: FailingPort, via: Via, subject: ServiceRef): Diag
   }
 }
 
-/** The message has no count or time, so it stays the same for as long as the fault lasts. */
-export function describeDials(failing: FailingPort, via: Via, subject: ServiceRef): Finding {
-  const { port, protocol, extent, backend } = failing;
-  const { what, next } =
-    backend.tunnel === undefined
-      ? diagnoseDial(failing, via, subject)
-      : diagnoseTunnel(failing, subject);
-  const pod = backend.tunnel === undefined ? '' : ` (the pod ${backend.tunnel})`;
-  const detail = `The backend ${formatAddress(backend)}${pod} ${what}`;
-  return extent === 'all'
-    ? error('DialsFailing', `${port}/${protocol} serves nobody: its dials fail. ${detail}`, next)
-    : warning('DialsFailing', `Some dials of ${port}/${protocol} fail. ${detail}`, next);
+interface FailingDials {
+  failing: FailingPort;
+  via: Via;
 }
 
-/**
- * An Event's name is derived from its text. This text names no node or backend, so there is one
- * Event.
- */
-export function dialsEvent(subject: ServiceRef): Finding {
-  const scope = subject.options.nodeName === undefined ? '' : ' --cluster';
-  return warning(
-    'DialsFailing',
-    "Dials to the Service's backends fail. Check its targetPort, NetworkPolicy, and the route to the pods.",
-    `svclb explain ${shellWord(nameOf(subject))}${scope}`,
-  );
+/** The message has no count or time, so it stays the same for as long as the fault lasts. */
+function withCause(lead: string, { failing, via }: FailingDials, scope: ServiceScope): Words {
+  const { backend } = failing;
+  const { what, next } =
+    backend.tunnel === undefined ? dialCause(failing, via, scope) : tunnelCause(failing, scope);
+  const pod = backend.tunnel === undefined ? '' : ` (the pod ${backend.tunnel})`;
+  return { message: `${lead} The backend ${formatAddress(backend)}${pod} ${what}`, next };
 }
+
+/** About dials to a port's backends that fail. */
+export const DIAL_FINDINGS = {
+  'all-dials-fail': error('DialsFailing', (dials: FailingDials, scope: PortScope) =>
+    withCause(`${portText(scope.port)} serves nobody: its dials fail.`, dials, scope),
+  ),
+
+  'some-dials-fail': warning('DialsFailing', (dials: FailingDials, scope: PortScope) =>
+    withCause(`Some dials of ${portText(scope.port)} fail.`, dials, scope),
+  ),
+
+  // An Event is named after its text. This text names no node or backend, so there is one Event.
+  'dials-fail-event': warning('DialsFailing', (_, scope: ServiceScope) => {
+    const flag = scope.options.nodeName === undefined ? '' : ' --cluster';
+    return {
+      message:
+        "Dials to the Service's backends fail. Check its targetPort, NetworkPolicy, and the route to the pods.",
+      next: command(`svclb explain ${shellWord(nameOf(scope))}${flag}`),
+    };
+  }),
+};

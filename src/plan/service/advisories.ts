@@ -1,6 +1,6 @@
 import type { Service } from '../../model/snapshot.ts';
 import { behindNat, preferExternalIps } from '../addresses/published.ts';
-import type { Advisory } from '../reasons/advisory.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 import type { ServicePlan } from '../types.ts';
 import type { Annotations } from './annotations.ts';
 
@@ -9,8 +9,8 @@ export function advisoriesOf(
   service: Service,
   plan: ServicePlan,
   annotations: Annotations,
-): Advisory[] {
-  const advisories: Advisory[] = [];
+): ServiceReason[] {
+  const advisories: ServiceReason[] = [];
   const { publication, bypass, carriedBy } = plan;
   const { proxyProtocol, balance, maxConnections, maxConnectionsPerClient, udpIdleTimeoutMs } =
     annotations;
@@ -25,7 +25,9 @@ export function advisoriesOf(
   if (isRestricted && !plan.chosen && service.ports.some((port) => port.nodePort !== undefined)) {
     advisories.push({ kind: 'node-ports-open' });
   }
-  if (bypass) advisories.push({ kind: 'bypassed', bypass, isRestricted, isAnnotated });
+  if (bypass && isRestricted) advisories.push({ kind: 'bypass-of-ranges', bypass, isAnnotated });
+  else if (bypass)
+    advisories.push({ kind: isAnnotated ? 'bypass-of-annotations' : 'bypass', bypass });
   if (publication === undefined) return advisories;
 
   if (publication.ipMode !== publication.writtenIpMode) {
@@ -39,7 +41,7 @@ export function advisoriesOf(
   const isPassedOn = proxyProtocol ?? plan.settings.preservation;
   if (carriedBy === 'svclb' && service.externalTrafficPolicy === 'Local' && !isPassedOn) {
     const isBehindNat = behindNat(preferExternalIps(publication.addresses)) !== undefined;
-    advisories.push({ kind: 'client-address-hidden', cause: { kind: 'not-asked', isBehindNat } });
+    advisories.push({ kind: 'hidden-not-asked', isBehindNat });
   }
   return advisories;
 }

@@ -5,7 +5,7 @@ import { nearest } from '../../model/nearest.ts';
 import type { IpMode } from '../../model/options.ts';
 import { type AddressSelector, parseSelectors } from '../../model/selector.ts';
 import { oneOf, readCount, type Reader, readTimeout } from '../../model/values.ts';
-import type { ServiceReason } from '../reasons/service.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 
 type Name = (typeof ANNOTATIONS)[number];
 

@@ -1,6 +1,6 @@
 import type { Options } from '../../model/options.ts';
 import type { Service, Snapshot } from '../../model/snapshot.ts';
-import type { ChoiceReason } from '../reasons/choice.ts';
+import type { HostReason } from '../reasons/table.ts';
 
 // The Services that the command line chooses, by name or with `-l`.
 
@@ -21,13 +21,15 @@ export function asChosen(service: Service, { loadBalancerClass }: Options): Serv
 }
 
 /** A reason for each name, and for a selector, that matches no Service. */
-export function choiceReasons(snapshot: Snapshot, { selector }: Options): ChoiceReason[] {
-  const reasons = (snapshot.unmatched ?? []).map((name): ChoiceReason => ({
+export function choiceReasons(snapshot: Snapshot, { selector }: Options): HostReason[] {
+  const { origin } = snapshot;
+  const reasons = (snapshot.unmatched ?? []).map((name): HostReason => ({
     kind: 'no-such-service',
     ...name,
+    origin,
   }));
   if (selector !== undefined && !snapshot.services.some(({ chosen }) => chosen === 'labels')) {
-    reasons.push({ kind: 'nothing-selected', selector: selector.text });
+    reasons.push({ kind: 'nothing-selected', selector: selector.text, origin });
   }
   return reasons;
 }

@@ -1,14 +1,13 @@
 import { type Family, familyOf, isLoopback } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
-import type { Preservation, TransparentSockets } from '../../model/client-address.ts';
+import type { Preservation, PreservationFailures } from '../../model/client-address.ts';
 import { cached } from '../../model/collections.ts';
-import type { HookErrors } from '../../model/hook.ts';
 import type { HostFacts } from '../../model/host.ts';
 import { usesHooks } from '../../model/options.ts';
 import type { Backends, SharedBackend } from '../../model/relay.ts';
 import { type Slice } from '../../model/snapshot.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
-import type { HiddenCause } from '../reasons/client-address.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 import {
   listenersOf,
   type Plan,
@@ -47,9 +46,9 @@ function exemptClients(pods: string[], host: HostFacts): string[] {
   return [...new Set(ranges)].toSorted();
 }
 
-function obstacleOf({ options }: PlanContext): HiddenCause | undefined {
-  if (!usesHooks(options)) return { kind: 'hooks-off' };
-  return options.ffi === 'off' ? { kind: 'core' } : undefined;
+function obstacleOf({ options }: PlanContext): ServiceReason | undefined {
+  if (!usesHooks(options)) return { kind: 'hidden-hooks-off' };
+  return options.ffi === 'off' ? { kind: 'hidden-lacks-core' } : undefined;
 }
 
 /**
@@ -60,10 +59,10 @@ export function planPreservation(
   ports: PortPlan[],
   slices: Slice[],
   context: PlanContext,
-): { ports: PortPlan[]; preservation: Preservation; hidden?: HiddenCause } {
+): { ports: PortPlan[]; preservation: Preservation; hidden?: ServiceReason } {
   const isOffNode = context.options.mode === 'local' && context.node === undefined;
-  const obstacle: HiddenCause | undefined = isOffNode
-    ? { kind: 'not-a-node' }
+  const obstacle: ServiceReason | undefined = isOffNode
+    ? { kind: 'hidden-not-a-node' }
     : obstacleOf(context);
   if (obstacle) return { ports, preservation: NO_PRESERVATION, hidden: obstacle };
   const candidates = localPods(slices, context);
@@ -89,7 +88,7 @@ export function planPreservation(
   return {
     ports: narrowedPorts,
     preservation: { pods, exemptClients: exemptClients(pods, context.host) },
-    hidden: pods.length === 0 && backends.length > 0 ? { kind: 'no-local-pod' } : undefined,
+    hidden: pods.length === 0 && backends.length > 0 ? { kind: 'hidden-no-local-pod' } : undefined,
   };
 }
 
@@ -114,48 +113,21 @@ export function preservedFamilies(plan: Plan): Set<Family> {
   );
 }
 
-/** The failures to preserve client addresses that show only at run time. */
-export interface PreservationFailures extends Pick<TransparentSockets, 'lacks'> {
-  ruleErrors: HookErrors;
-}
-
-/** What is still preserved despite the failures. */
-function remainingPreservation(
-  given: Preservation,
-  { lacks, ruleErrors }: PreservationFailures,
-): Preservation {
-  const works = (pod: string): boolean => (lacks ?? ruleErrors[familyOf(pod)]) === undefined;
-  return { ...given, pods: given.pods.filter(works) };
-}
-
-function causeOf(pods: string[], failures: PreservationFailures): HiddenCause | undefined {
-  if (pods.length === 0) return undefined;
-  if (failures.lacks) return { kind: failures.lacks };
-  const cause = pods.map((pod) => failures.ruleErrors[familyOf(pod)]).find(Boolean);
-  return cause === undefined ? undefined : { kind: 'rules', cause };
-}
-
-/**
- * Adds the failures to a plan, for reporting only: the result must not be applied. `cache` keeps an
- * unchanged Service the same object, and must be replaced when `failures` changes.
- */
-export function withPreservationFailures(
-  plan: Plan,
-  failures: PreservationFailures,
-  cache = new WeakMap<ServicePlan, ServicePlan>(),
-): Plan {
-  const amend = (service: ServicePlan, given: Preservation): ServicePlan => {
-    const cause = causeOf(given.pods, failures);
-    if (cause === undefined) return service;
+/** What is still preserved despite the failures at run time, and why the rest is not. */
+export function remainingPreservation(
+  { settings: { preservation } }: ServicePlan,
+  { lacks, ruleErrors }: PreservationFailures = { ruleErrors: {} },
+): { preservation?: Preservation; hidden?: ServiceReason } {
+  if (preservation === undefined || preservation.pods.length === 0) return { preservation };
+  if (lacks) {
     return {
-      ...service,
-      settings: { ...service.settings, preservation: remainingPreservation(given, failures) },
-      reasons: [...service.reasons, { kind: 'client-address-hidden', cause }],
+      preservation: { ...preservation, pods: [] },
+      hidden: { kind: `hidden-lacks-${lacks}` },
     };
-  };
-  const services = plan.services.map((service) => {
-    const { preservation } = service.settings;
-    return preservation ? cached(cache, service, () => amend(service, preservation)) : service;
-  });
-  return { ...plan, services };
+  }
+  const errorFor = (pod: string): string | undefined => ruleErrors[familyOf(pod)];
+  const cause = preservation.pods.map(errorFor).find(Boolean);
+  if (cause === undefined) return { preservation };
+  const pods = preservation.pods.filter((pod) => errorFor(pod) === undefined);
+  return { preservation: { ...preservation, pods }, hidden: { kind: 'hidden-lacks-rules', cause } };
 }

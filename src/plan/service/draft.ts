@@ -13,7 +13,7 @@ import {
   markCarriedByKubeProxy,
 } from '../conflicts/kube-proxy.ts';
 import type { PlanContext } from '../plan-context.ts';
-import type { ServiceReason } from '../reasons/service.ts';
+import type { ServiceReason } from '../reasons/table.ts';
 import type { ServicePlan } from '../types.ts';
 import { advisoriesOf } from './advisories.ts';
 import { readAnnotations } from './annotations.ts';
@@ -39,9 +39,7 @@ function nodeExclusion(service: Service, context: PlanContext): ServiceReason | 
 }
 
 function firstOfEachKind(reasons: ServiceReason[]): ServiceReason[] {
-  const kinds = groupBy(reasons, (reason) =>
-    reason.kind === 'external-ip' ? `${reason.kind} ${reason.cause.kind}` : reason.kind,
-  );
+  const kinds = groupBy(reasons, ({ kind }) => kind);
   return [...kinds.values()].flatMap((group) => group.slice(0, MAX_REASONS_PER_KIND));
 }
 
@@ -84,7 +82,8 @@ export function draftService(
     reasons: [],
   };
   if (!plan.ours) return { ...plan, reasons: [whyIgnored(service, context)] };
-  if (given.type === 'ExternalName') return { ...plan, reasons: [{ kind: 'external-name' }] };
+  if (given.type === 'ExternalName')
+    return { ...plan, reasons: [{ kind: 'external-name-chosen' }] };
 
   const annotations = readAnnotations(service.annotations);
   const { ranges, reasons: rangeReasons } = readSourceRanges(service);
@@ -141,8 +140,7 @@ export function draftService(
     const { ports, preservation, hidden } = planPreservation(plan.ports, slices, context);
     plan.ports = ports;
     plan.settings.preservation = preservation;
-    if (hidden && plan.carriedBy === 'svclb')
-      plan.reasons.push({ kind: 'client-address-hidden', cause: hidden });
+    if (hidden && plan.carriedBy === 'svclb') plan.reasons.push(hidden);
   }
   for (const slice of allSlices.filter(isForOtherProxy)) {
     plan.reasons.push({

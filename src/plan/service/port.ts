@@ -9,7 +9,7 @@ import { selectEndpoints, type Scope } from '../backends/topology.ts';
 import { type BackendLists, backendsOf, viaOf, viaRefusal } from '../backends/via.ts';
 import { portId } from '../conflicts/in-use.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
-import type { PortReason } from '../reasons/port.ts';
+import type { PortReason } from '../reasons/table.ts';
 import type { ListenerPlan, PoolPlan, PortPlan, PublishedAddress } from '../types.ts';
 import { leftToPods } from './host-network-pods.ts';
 

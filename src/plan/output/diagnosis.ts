@@ -1,0 +1,85 @@
+import { isLoopback } from '../../model/address.ts';
+import type { Preservation } from '../../model/client-address.ts';
+import { groupBy, isSameJson } from '../../model/collections.ts';
+import type { FailingPort } from '../../model/relay.ts';
+import type { ServiceReport, ServingState } from '../../model/report.ts';
+import { nameOf, type Snapshot } from '../../model/snapshot.ts';
+import { combinedState, servingState } from '../../model/states.ts';
+import { type HostReason, isError, type ServiceReason } from '../reasons/table.ts';
+import { remainingPreservation } from '../service/client-address.ts';
+import type { Plan, ServicePlan } from '../types.ts';
+import { wantedListeners } from './listeners.ts';
+import type { Conditions, Observed } from './observed.ts';
+import { diagnosePort, errorsOf, type PortDiagnosis } from './port-diagnosis.ts';
+
+// The one place that judges what is served, and why the rest is not. It has states and reasons, but
+// no words. The report, the Lease and the metrics are each a view of it.
+
+export interface ServiceDiagnosis {
+  plan: ServicePlan;
+  origin: Snapshot['origin'];
+  failingPorts: FailingPort[];
+  state: ServiceReport['state'];
+  /** What is left of the plan's, despite the failures that were observed. */
+  preservation?: Preservation;
+  ports: PortDiagnosis[];
+  reasons: ServiceReason[];
+}
+
+export interface Diagnosis {
+  /** Absent until one has been applied. */
+  plan?: Plan;
+  observed: Observed;
+  services: ServiceDiagnosis[];
+  reasons: HostReason[];
+}
+
+function serviceState(ports: PortDiagnosis[], reasons: ServiceReason[]): ServingState {
+  const states = ports.map(({ state }) => state);
+  if (states.includes('failing')) return combinedState(states);
+  return servingState(states, reasons.some(isError) || ports.flatMap(errorsOf).length > 0);
+}
+
+function diagnoseService(
+  plan: ServicePlan,
+  origin: Snapshot['origin'],
+  failingPorts: FailingPort[],
+  conditions: Conditions,
+): ServiceDiagnosis {
+  const { preservation, hidden } = remainingPreservation(plan, conditions.preservationFailures);
+  const reasons = hidden ? [...plan.reasons, hidden] : plan.reasons;
+  const ports = plan.ports.map((port) => diagnosePort(port, plan, failingPorts, conditions));
+  const state = plan.ours ? serviceState(ports, reasons) : 'ignored';
+  return { plan, origin, failingPorts, state, preservation, ports, reasons };
+}
+
+function inputReasons(plan: Plan, { firewall }: Conditions): HostReason[] {
+  if (firewall === undefined) return [];
+  const exposed = wantedListeners(plan).find(({ listener }) => !isLoopback(listener.address));
+  if (exposed === undefined) return [];
+  const { inputFilter: filter } = firewall;
+  if (filter === undefined) return [{ kind: 'input-may-be-filtered' }];
+  const { listener, port } = exposed;
+  return [{ kind: 'input-filtered', filter, port: listener.port, protocol: port.protocol }];
+}
+
+/**
+ * `last` only saves work: a Service for which nothing has changed keeps its object, so that the
+ * views can skip it too.
+ */
+export function diagnose(plan: Plan | undefined, observed: Observed, last?: Diagnosis): Diagnosis {
+  const { conditions, failingPorts = [], reasons: noticed = [] } = observed;
+  if (plan === undefined) return { observed, services: [], reasons: noticed };
+  const reusable = last && isSameJson(last.observed.conditions, conditions) ? last.services : [];
+  const known = new Map(reusable.map((service) => [service.plan, service]));
+  const failingByName = groupBy(failingPorts, (port) => `${port.namespace}/${port.service}`);
+  const services = plan.services.map((service) => {
+    const failing = failingByName.get(nameOf(service)) ?? [];
+    const old = known.get(service);
+    if (old && isSameJson(old.failingPorts, failing)) return old;
+    return diagnoseService(service, plan.origin, failing, conditions);
+  });
+  const draining: HostReason[] = conditions.isDraining ? [{ kind: 'draining' }] : [];
+  const reasons = [...noticed, ...draining, ...plan.reasons, ...inputReasons(plan, conditions)];
+  return { plan, observed, services, reasons };
+}
