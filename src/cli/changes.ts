@@ -1,6 +1,6 @@
 import { socketKey } from '../model/address.ts';
 import type { ListenerReport, Report } from '../model/report.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
 import { printable } from '../model/text.ts';
 import type { Paint } from './layout.ts';
 import { moveCause } from './moves.ts';

@@ -1,7 +1,8 @@
 import type { ClusterSourceCheck } from '../cluster/source-check.ts';
 import type { ClusterReport, ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
 import { groupBy } from '../model/collections.ts';
-import { nameOf, portText } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import { portText } from '../model/snapshot.ts';
 import { about, type FindingAbout, findingGroups, subjectText } from './finding-groups.ts';
 import { admitsText, nextLines, stateText, verdictText } from './findings.ts';
 import { count, definitions, wrapAfter, type Paint, paragraphs, table } from './layout.ts';

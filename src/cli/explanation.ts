@@ -6,7 +6,8 @@ import type {
   Report,
   ServiceReport,
 } from '../model/report.ts';
-import { nameOf, portText } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import { portText } from '../model/snapshot.ts';
 import type { SourceCheck } from '../model/source-check.ts';
 import { isLoopbackOnly } from '../model/states.ts';
 import {

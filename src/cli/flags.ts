@@ -3,7 +3,7 @@ import { NODE_RESERVED_PORTS, readReservedPorts } from '../model/reserved-ports.
 import { parseSelectors } from '../model/selector.ts';
 import type { Command } from './commands.ts';
 import {
-  type Reader,
+  type Parser,
   listOf,
   oneOf,
   readAdmin,
@@ -26,7 +26,7 @@ interface Flag<T = unknown> {
   short?: string;
   /** What the value is called in the help. A flag without one is a switch. */
   value?: string;
-  read: Reader<T>;
+  read: Parser<T>;
   /** Each occurrence adds to a list. For other flags, the last one wins. */
   repeatable?: boolean;
   /** Shown in the help. For some flags, `options.ts` also parses it to get the default value. */

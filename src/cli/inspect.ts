@@ -2,7 +2,7 @@ import { formatAddress } from '../model/address.ts';
 import { InputError, messageOf } from '../model/errors.ts';
 import type { Options } from '../model/options.ts';
 import type { Report, ServiceReport } from '../model/report.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
 import { checkSource } from '../plan/output/source-check.ts';
 import { type Explanation, renderExplanation } from './explanation.ts';
 import { fetchReport } from './fetch-report.ts';

@@ -1,5 +1,6 @@
 import type { PortMove, PortReport, Report } from '../model/report.ts';
-import { nameOf, portText } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import { portText } from '../model/snapshot.ts';
 import { wrapAfter } from './layout.ts';
 
 // The text that describes the ports that `--auto-ports` has moved.

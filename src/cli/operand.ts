@@ -1,6 +1,6 @@
 import { InputError } from '../model/errors.ts';
 import { parseServiceName } from '../model/service-name.ts';
-import { nameOf, type ObjectName } from '../model/snapshot.ts';
+import { nameOf, type ObjectName } from '../model/object-name.ts';
 import { quote } from '../model/text.ts';
 import { didYouMean } from '../model/values.ts';
 

@@ -3,7 +3,7 @@ import { InputError, messageOf } from '../model/errors.ts';
 import type { Options } from '../model/options.ts';
 import { NODE_RESERVED_PORTS, resolveReservedPorts } from '../model/reserved-ports.ts';
 import { parseServiceName } from '../model/service-name.ts';
-import { nameOf } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
 import { quote } from '../model/text.ts';
 import { FLAGS, type FlagName } from './flags.ts';
 import type { Invocation } from './parse.ts';

@@ -1,6 +1,7 @@
 import { formatAddress, isLoopback } from '../model/address.ts';
 import type { Finding, PortReport, Report, ServiceReport } from '../model/report.ts';
-import { nameOf, portText } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import { portText } from '../model/snapshot.ts';
 import { isClosed, isYielded, openListeners } from '../model/states.ts';
 import { about, findingGroups, subjectText } from './finding-groups.ts';
 import {

@@ -7,7 +7,8 @@ import type {
 import { groupBy } from '../model/collections.ts';
 import type { Options } from '../model/options.ts';
 import { isOurLoadBalancer, ourExternalIps } from '../model/ownership.ts';
-import { nameOf, type Service } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import type { Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
 import { compareText } from '../model/text.ts';
 import { whyIgnored } from '../plan/service/why-ignored.ts';

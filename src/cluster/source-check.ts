@@ -1,6 +1,7 @@
 import { familyOf, isLoopback } from '../model/address.ts';
 import type { ClusterService, ServiceOnNode } from '../model/cluster-report.ts';
-import { nameOf, type Service } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import type { Service } from '../model/snapshot.ts';
 import { servesSome } from '../model/states.ts';
 import type { SourceCheck } from '../model/source-check.ts';
 import { checkSourceRanges } from '../plan/output/source-check.ts';

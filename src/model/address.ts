@@ -1,5 +1,7 @@
 export type Family = 'IPv4' | 'IPv6';
 export type Protocol = 'TCP' | 'UDP';
+/** A Service may also list SCTP, which svclb does not relay. */
+export type ServiceProtocol = Protocol | 'SCTP';
 
 /** An address in canonical text (see `parseIp`) and a port. */
 export interface SocketAddress {

@@ -1,7 +1,8 @@
-import type { Family } from './address.ts';
+import type { Family, ServiceProtocol } from './address.ts';
 import type { IpMode } from './options.ts';
 import type { Finding, ServiceReport } from './report.ts';
-import type { ObjectName, Service, ServiceProtocol } from './snapshot.ts';
+import type { ObjectName } from './object-name.ts';
+import type { Service } from './snapshot.ts';
 import type { ServiceSummary } from './summary.ts';
 
 // What `status --cluster` and `explain --cluster` show. These JSON fields are a public interface.

@@ -1,5 +1,5 @@
 import { InputError } from './errors.ts';
-import type { ObjectName } from './snapshot.ts';
+import type { ObjectName } from './object-name.ts';
 import { quote } from './text.ts';
 
 /** A Service as the command line names it. */

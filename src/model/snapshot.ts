@@ -1,17 +1,11 @@
-import type { Family, Protocol } from './address.ts';
+import type { Family, ServiceProtocol } from './address.ts';
 import type { PolicyObjects } from './network-policy.ts';
+import type { ObjectName } from './object-name.ts';
 import type { IpMode } from './options.ts';
 
 // The objects that a plan is made from: only the fields in use, with the API's defaults applied
 // and every address canonical. They are never changed in place, and one that did not change keeps
 // its identity from one snapshot to the next.
-
-export type ServiceProtocol = Protocol | 'SCTP';
-
-export interface ObjectName {
-  namespace: string;
-  name: string;
-}
 
 export interface ServicePort {
   /** Empty when the port has no name. */
@@ -184,10 +178,6 @@ export interface Source {
   snapshot(): Snapshot | undefined;
   health(): SourceHealth;
   stop(): void;
-}
-
-export function nameOf({ namespace, name }: ObjectName): string {
-  return `${namespace}/${name}`;
 }
 
 /** As in `53/UDP`. */

@@ -1,6 +1,5 @@
-import type { Family } from './address.ts';
+import type { Family, ServiceProtocol } from './address.ts';
 import type { Finding, ServiceReport, ServingState } from './report.ts';
-import type { ServiceProtocol } from './snapshot.ts';
 
 export interface PortSummary {
   port: number;

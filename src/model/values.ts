@@ -8,7 +8,7 @@ import { quote } from './text.ts';
 // Parsers for the value of a flag or an annotation. Each throws an `InputError` that says what is
 // wrong with the value, and the caller adds the name of the flag or annotation.
 
-export type Reader<T> = (text: string) => T;
+export type Parser<T> = (text: string) => T;
 
 function reject(text: string, wanted: string): never {
   throw new InputError(`${quote(text)} is not ${wanted}`);
@@ -19,13 +19,13 @@ export function didYouMean(word: string, known: readonly string[], prefix = ''):
   return likely === undefined ? '' : `; did you mean ${prefix}${likely}?`;
 }
 
-export function oneOf<const T extends string>(...choices: T[]): Reader<T> {
+export function oneOf<const T extends string>(...choices: T[]): Parser<T> {
   return (text) =>
     choices.find((choice) => choice.toLowerCase() === text.toLowerCase()) ??
     reject(text, `one of ${choices.join(', ')}${didYouMean(text, choices)}`);
 }
 
-export function listOf<T>(read: Reader<T>): Reader<T[]> {
+export function listOf<T>(read: Parser<T>): Parser<T[]> {
   return (text) => text.split(',').map((entry) => read(entry.trim()));
 }
 

@@ -1,5 +1,6 @@
 import { TOLERATIONS_ANNOTATION } from '../model/names.ts';
-import { nameOf, type Service } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import type { Service } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
 import { addressesOn, type PlanContext } from './plan-context.ts';
 import type { HostReason } from './reasons/table.ts';

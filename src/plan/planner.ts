@@ -1,13 +1,8 @@
 import { groupBy, sameItems } from '../model/collections.ts';
 import type { HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
-import {
-  nameOf,
-  type ObjectName,
-  type Service,
-  type Slice,
-  type Snapshot,
-} from '../model/snapshot.ts';
+import { nameOf, type ObjectName } from '../model/object-name.ts';
+import type { Service, Slice, Snapshot } from '../model/snapshot.ts';
 import { compareText } from '../model/text.ts';
 import { deriveAddresses } from './addresses/derived.ts';
 import { choosePorts } from './conflicts/auto-ports.ts';

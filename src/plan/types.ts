@@ -1,10 +1,15 @@
-import { type Family, type SocketAddress, socketKey } from '../model/address.ts';
+import {
+  type Family,
+  type SocketAddress,
+  socketKey,
+  type ServiceProtocol,
+} from '../model/address.ts';
 import { cached } from '../model/collections.ts';
 import type { HostPort } from '../model/host.ts';
 import type { IpMode, Via } from '../model/options.ts';
 import type { Backends, Listener, RelayedService } from '../model/relay.ts';
 import type { Guard, LocalAddresses, PortMove, ServiceReport } from '../model/report.ts';
-import type { Service, ServiceProtocol, Snapshot } from '../model/snapshot.ts';
+import type { Service, Snapshot } from '../model/snapshot.ts';
 import type { KubeProxyField } from './reasons/listener.ts';
 import type { HostReason, ListenerReason, PortReason, ServiceReason } from './reasons/table.ts';
 

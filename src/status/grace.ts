@@ -3,7 +3,8 @@
 // kube-proxy, an entry with no `ipMode` is `VIP` too.
 import { familyOf } from '../model/address.ts';
 import { hasForeignProxy } from '../model/ownership.ts';
-import { type Ingress, nameOf, type Service, type Slice, takesTraffic } from '../model/snapshot.ts';
+import { nameOf } from '../model/object-name.ts';
+import { type Ingress, type Service, type Slice, takesTraffic } from '../model/snapshot.ts';
 import { portKey } from './lease-format.ts';
 import type { TrackedNode } from './lease-tracker.ts';
 

@@ -1,9 +1,8 @@
 // The Service summaries in a node's Lease. Only `--cluster` reads them; status does not depend on
 // them.
-import { FAMILIES } from '../model/address.ts';
+import { FAMILIES, type ServiceProtocol } from '../model/address.ts';
 import { type JsonObject, objectOr, textOr } from '../model/json.ts';
 import type { Finding, ServingState } from '../model/report.ts';
-import type { ServiceProtocol } from '../model/snapshot.ts';
 import type { PortSummary, ServiceSummary } from '../model/summary.ts';
 import { readNextStep, REASON_CODE, sanitizeMessage, SharedList } from './lease-text.ts';
 

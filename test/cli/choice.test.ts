@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { PROXY_NAME_LABEL } from '../../src/model/names.ts';
-import { nameOf } from '../../src/model/snapshot.ts';
+import { nameOf } from '../../src/model/object-name.ts';
 import {
   askTcp,
   freePort,

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { nameOf } from '../../src/model/snapshot.ts';
+import { nameOf } from '../../src/model/object-name.ts';
 import { freePort, manifest, runSvclb, serviceWith, startSvclb } from '../support/index.ts';
 import { parseRequest } from '../../src/cli/parse.ts';
 import { serviceNamed } from '../../src/cli/operand.ts';

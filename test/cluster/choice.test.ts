@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
-import { nameOf } from '../../src/model/snapshot.ts';
+import { nameOf } from '../../src/model/object-name.ts';
 import { type Cluster, ref, startCluster } from '../lab/index.ts';
 import {
   freePort,

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Finding, Report, ServiceReport } from '../../src/model/report.ts';
-import { nameOf } from '../../src/model/snapshot.ts';
+import { nameOf } from '../../src/model/object-name.ts';
 import { type Core, CORE_SETTINGS, PROJECT_CORE } from './cores.ts';
 import { type HttpAnswer, httpGet } from './http.ts';
 import type { Network } from './network.ts';

@@ -1,5 +1,6 @@
 import { isLoopback } from '../../model/address.ts';
-import { nameOf, type Service } from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import type { Service } from '../../model/snapshot.ts';
 import { compareText } from '../../model/text.ts';
 import { hash } from '../hash.ts';
 

@@ -10,7 +10,8 @@ import type {
   Report,
   ServiceReport,
 } from '../../model/report.ts';
-import { nameOf, portText } from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import { portText } from '../../model/snapshot.ts';
 import type { PortScope, ServiceScope } from '../reasons/entry.ts';
 import { describe } from '../reasons/table.ts';
 import type { PortPlan } from '../types.ts';

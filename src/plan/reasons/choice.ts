@@ -1,6 +1,7 @@
 import { OPERAND, runCommand, shellWord } from '../../model/command-line.ts';
 import { serviceWord } from '../../model/service-name.ts';
-import { nameOf, type Snapshot, type UnmatchedName } from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import type { Snapshot, UnmatchedName } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
 import { type HostScope, type NextStep, warning } from './entry.ts';
 import { clusterKubectl, command, kubectl, prose, rerun } from './next-steps.ts';

@@ -2,7 +2,8 @@ import { familyOf, formatAddress } from '../../model/address.ts';
 import { shellWord } from '../../model/command-line.ts';
 import type { Via } from '../../model/options.ts';
 import type { FailingPort } from '../../model/relay.ts';
-import { nameOf, portText } from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import { portText } from '../../model/snapshot.ts';
 import {
   error,
   type NextStep,

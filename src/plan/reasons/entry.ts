@@ -1,7 +1,8 @@
 import type { SocketAddress } from '../../model/address.ts';
 import type { Options } from '../../model/options.ts';
 import type { Finding, NextKind } from '../../model/report.ts';
-import type { ObjectName, ServicePort, Snapshot } from '../../model/snapshot.ts';
+import type { ObjectName } from '../../model/object-name.ts';
+import type { ServicePort, Snapshot } from '../../model/snapshot.ts';
 
 // The shape of an entry in the table of findings. See table.ts.
 

@@ -1,6 +1,6 @@
 import { formatAddress } from '../../model/address.ts';
 import type { OwningProcess } from '../../model/host.ts';
-import { nameOf, type ObjectName } from '../../model/snapshot.ts';
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import { quote } from '../../model/text.ts';
 import { error, type ListenerScope, type NextStep, note, warning } from './entry.ts';
 import { command, edit, movePort, prose, SHOW_ADDRESSES } from './next-steps.ts';

@@ -3,7 +3,8 @@ import { shellWord } from '../../model/command-line.ts';
 import { SERVICE_NAME_LABEL } from '../../model/names.ts';
 import { isChoosing } from '../../model/options.ts';
 import { reservedPortsWithout } from '../../model/reserved-ports.ts';
-import { nameOf, portText } from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import { portText } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
 import { error, type NextStep, note, type PortScope, warning, type Words } from './entry.ts';
 import {

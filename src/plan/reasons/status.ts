@@ -1,4 +1,4 @@
-import { nameOf, type ObjectName } from '../../model/snapshot.ts';
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import { quote } from '../../model/text.ts';
 import { note, warning, type Words } from './entry.ts';
 import { command, prose } from './next-steps.ts';

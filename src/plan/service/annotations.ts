@@ -4,7 +4,7 @@ import { ANNOTATION_PREFIX, ANNOTATIONS } from '../../model/names.ts';
 import { nearest } from '../../model/nearest.ts';
 import type { IpMode } from '../../model/options.ts';
 import { type AddressSelector, parseSelectors } from '../../model/selector.ts';
-import { oneOf, readCount, type Reader, readTimeout } from '../../model/values.ts';
+import { oneOf, readCount, type Parser, readTimeout } from '../../model/values.ts';
 import type { ServiceReason } from '../reasons/table.ts';
 
 type Name = (typeof ANNOTATIONS)[number];
@@ -31,7 +31,7 @@ export function readAnnotations(all: Record<string, string>): Annotations {
     .toSorted()
     .map((name) => ({ kind: 'unknown-annotation', name, likely: nearest(name, ANNOTATIONS) }));
 
-  function read<T>(name: Name, parse: Reader<T>): T | undefined {
+  function read<T>(name: Name, parse: Parser<T>): T | undefined {
     const text = all[name];
     try {
       return text === undefined ? undefined : parse(text.trim());

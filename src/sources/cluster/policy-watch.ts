@@ -11,13 +11,8 @@ import type {
   NetworkPolicy,
   PolicyObjects,
 } from '../../model/network-policy.ts';
-import {
-  nameOf,
-  type Service,
-  type Slice,
-  type SourceHealth,
-  type SourceWarning,
-} from '../../model/snapshot.ts';
+import { nameOf } from '../../model/object-name.ts';
+import type { Service, Slice, SourceHealth, SourceWarning } from '../../model/snapshot.ts';
 import { printable } from '../../model/text.ts';
 import { Field } from '../objects/field.ts';
 import { readNetworkPolicy } from '../objects/network-policy.ts';

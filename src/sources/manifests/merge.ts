@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { ObjectName, Snapshot, SourceWarning } from '../../model/snapshot.ts';
+import type { ObjectName } from '../../model/object-name.ts';
+import type { Snapshot, SourceWarning } from '../../model/snapshot.ts';
 import { printable } from '../../model/text.ts';
 import type { Choice } from '../choice.ts';
 import { type Entry, keyOf } from './objects.ts';

@@ -1,6 +1,7 @@
 import { isObject } from '../../model/json.ts';
 import { SERVICE_NAME_LABEL, SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
-import { nameOf, type ObjectName, type Service, type Slice } from '../../model/snapshot.ts';
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
+import type { Service, Slice } from '../../model/snapshot.ts';
 import { quote } from '../../model/text.ts';
 import type { Choice } from '../choice.ts';
 import { readLabel, readName } from '../objects/common.ts';

@@ -1,5 +1,6 @@
 import { DNS_LABEL } from '../../model/service-name.ts';
-import type { ObjectName, ServiceProtocol } from '../../model/snapshot.ts';
+import type { ServiceProtocol } from '../../model/address.ts';
+import type { ObjectName } from '../../model/object-name.ts';
 import { quote } from '../../model/text.ts';
 import type { Field } from './field.ts';
 

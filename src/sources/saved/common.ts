@@ -1,7 +1,8 @@
 import { DNS_LABEL } from '../../model/service-name.ts';
 import * as shape from '../../model/shape.ts';
 import type { Shape } from '../../model/shape.ts';
-import type { ServiceProtocol, Slice } from '../../model/snapshot.ts';
+import type { ServiceProtocol } from '../../model/address.ts';
+import type { Slice } from '../../model/snapshot.ts';
 
 // The shapes that several kinds of saved object share.
 

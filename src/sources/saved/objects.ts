@@ -1,20 +1,19 @@
 import { FAMILIES } from '../../model/address.ts';
 import * as shape from '../../model/shape.ts';
 import { boolean, ip, list, object, oneOf, optional, refine, text } from '../../model/shape.ts';
-import {
-  type ClusterNode,
-  type Condition,
-  type Endpoint,
-  type Ingress,
-  type K3sFlags,
-  nameOf,
-  type ObjectName,
-  type Service,
-  type ServicePort,
-  type Slice,
-  type Snapshot,
-  type SourceWarning,
-  type UnmatchedName,
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
+import type {
+  ClusterNode,
+  Condition,
+  Endpoint,
+  Ingress,
+  K3sFlags,
+  Service,
+  ServicePort,
+  Slice,
+  Snapshot,
+  SourceWarning,
+  UnmatchedName,
 } from '../../model/snapshot.ts';
 import { printable } from '../../model/text.ts';
 import { MAX_AFFINITY_SECONDS } from '../objects/service.ts';
