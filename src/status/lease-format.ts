@@ -4,12 +4,13 @@ import { gunzipSync, gzipSync } from 'node:zlib';
 import { parseIp } from '../model/address.ts';
 import { messageOf } from '../model/errors.ts';
 import type { Advertisement } from '../model/advertisement.ts';
-import { isObject, objectOr } from '../model/json.ts';
 import type { IpMode } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
+import * as shape from '../model/shape.ts';
+import type { Shape } from '../model/shape.ts';
 import { printable, quote } from '../model/text.ts';
 import { SummaryPacker } from './lease-summary.ts';
-import { joinWords, REASON_CODE, sanitizeMessage, SharedList } from './lease-text.ts';
+import { joinWords, reasonCode, sanitizeMessage, SharedList } from './lease-text.ts';
 
 const FORMAT_VERSION = 1;
 
@@ -191,39 +192,32 @@ export function encode(node: string, all: readonly Advertisement[]): Encoded {
   return { annotations, omitted };
 }
 
-function readReason(value: unknown): StoredReason {
-  const { code, message } = objectOr(value);
-  if (typeof code !== 'string' || !REASON_CODE.test(code) || typeof message !== 'string') {
-    throw new Error('a reason lacks a CamelCase code or a message');
-  }
-  return { code, message: sanitizeMessage(message) };
-}
+const storedReason = shape.object<StoredReason>({
+  code: reasonCode,
+  message: shape.refine(shape.text, sanitizeMessage),
+});
 
-function isListOf<T>(value: unknown, isItem: (item: unknown) => item is T): value is T[] {
-  return Array.isArray(value) && value.every((item) => isItem(item));
-}
-
-function isStoredAdvertisement(
-  value: unknown,
+/** `ips` are the node's own addresses, and it may speak for no other. */
+function advertisementShape(
   ips: ReadonlySet<string>,
   reasonCount: number,
-): value is StoredAdvertisement {
-  const isText = (item: unknown): item is string => typeof item === 'string';
-  const isIndex = (item: unknown): item is number =>
-    typeof item === 'number' && Number.isInteger(item) && item >= 0 && item < reasonCount;
-  const isPortError = (item: unknown): item is number | null => item === null || isIndex(item);
-  const { ipMode, eligible, ports, addresses, warnings } = objectOr(value);
-  return (
-    (ipMode === 'Proxy' || ipMode === 'VIP') &&
-    typeof eligible === 'boolean' &&
-    isListOf(ports, isText) &&
-    isListOf(warnings, isIndex) &&
-    isObject(addresses) &&
-    Object.entries(addresses).every(
-      ([ip, states]) =>
-        ips.has(ip) && isListOf(states, isPortError) && states.length === ports.length,
-    )
-  );
+): Shape<StoredAdvertisement> {
+  const reasonIndex = shape.integer(0, reasonCount - 1);
+  const fields = shape.object<StoredAdvertisement>({
+    ipMode: shape.oneOf(['Proxy', 'VIP']),
+    eligible: shape.boolean,
+    excluded: shape.lenient(shape.boolean),
+    ports: shape.list(shape.text),
+    addresses: shape.record(shape.list(shape.nullable(reasonIndex))),
+    warnings: shape.list(reasonIndex),
+  });
+  return shape.refine(fields, (stored) => {
+    for (const [ip, states] of Object.entries(stored.addresses)) {
+      if (!ips.has(ip)) shape.fail(`${quote(ip)} is not one of the node's addresses`);
+      if (states.length !== stored.ports.length) shape.fail(`${ip} needs one item for each port`);
+    }
+    return stored;
+  });
 }
 
 /** Throws if it is not gzipped JSON, or is too large. */
@@ -233,18 +227,10 @@ export function unzipAdvertisements(annotations: LeaseAnnotations): unknown {
 }
 
 function readTable(value: unknown, ips: ReadonlySet<string>): AdvertisementTable {
-  if (!isObject(value) || !Array.isArray(value.reasons) || !isObject(value.services)) {
-    throw new Error('it lacks reasons or services');
-  }
-  const reasons = value.reasons.map(readReason);
-  const services = Object.entries(value.services).map(
-    ([uid, stored]): [string, StoredAdvertisement] => {
-      if (!isStoredAdvertisement(stored, ips, reasons.length))
-        throw new Error(`bad entry for ${quote(uid)}`);
-      return [uid, stored];
-    },
-  );
-  return { reasons, services: Object.fromEntries(services) };
+  const { reasons } = shape.object({ reasons: shape.list(storedReason) })(value);
+  const advertisements = shape.record(advertisementShape(ips, reasons.length));
+  const { services } = shape.object({ services: advertisements })(value);
+  return { reasons, services };
 }
 
 function readIps(list: string): string[] {

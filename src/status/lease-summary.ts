@@ -1,10 +1,11 @@
 // The Service summaries in a node's Lease. Only `--cluster` reads them; status does not depend on
 // them.
 import { FAMILIES, type ServiceProtocol } from '../model/address.ts';
-import { type JsonObject, objectOr, textOr } from '../model/json.ts';
 import type { Finding, ServingState } from '../model/report.ts';
+import * as shape from '../model/shape.ts';
+import type { Shape } from '../model/shape.ts';
 import type { PortSummary, ServiceSummary } from '../model/summary.ts';
-import { readNextStep, REASON_CODE, sanitizeMessage, SharedList } from './lease-text.ts';
+import { readNextStep, reasonCode, sanitizeMessage, SharedList } from './lease-text.ts';
 
 const STATES: ServingState[] = ['serving', 'partial', 'no-backends', 'failing', 'refused'];
 const SEVERITIES: Finding['severity'][] = ['error', 'warning', 'note'];
@@ -43,57 +44,43 @@ export class SummaryPacker {
   }
 }
 
-function oneOf<T extends string>(known: readonly T[], value: unknown, what: string): T {
-  const found = known.find((each) => each === value);
-  if (found === undefined) throw new Error(`it has an unknown ${what}`);
-  return found;
-}
+const NO_ROOM =
+  "The node's Lease has no room for the message. svclb explain on that node gives it.";
 
-function listOf(value: unknown, what: string): unknown[] {
-  if (!Array.isArray(value)) throw new Error(`it lacks its ${what}`);
-  return value;
-}
+const words = shape.lenient(shape.refine(shape.text, sanitizeMessage));
 
-function readFinding(value: unknown): Finding {
-  const { code, severity, message, next } = objectOr(value);
-  if (typeof code !== 'string' || !REASON_CODE.test(code))
-    throw new Error('a finding lacks its code');
-  return {
+const storedFinding: Shape<Finding> = shape.refine(
+  shape.object({
+    code: reasonCode,
+    severity: shape.oneOf(SEVERITIES),
+    message: words,
+    next: words,
+  }),
+  ({ code, severity, message, next }) => ({
     code,
-    severity: oneOf(SEVERITIES, severity, 'severity'),
-    message:
-      sanitizeMessage(textOr(message) ?? '') ||
-      "The node's Lease has no room for the message. svclb explain on that node gives it.",
-    ...readNextStep(typeof next === 'string' ? sanitizeMessage(next) : undefined),
-  };
-}
+    severity,
+    message: message || NO_ROOM,
+    ...readNextStep(next),
+  }),
+);
 
-function readSummary(summary: JsonObject, findings: readonly Finding[]): ServiceSummary {
-  const findingsAt = (indexes: unknown): Finding[] =>
-    listOf(indexes, 'findings').map((index) => {
-      const finding = typeof index === 'number' ? findings[index] : undefined;
-      if (finding === undefined) throw new Error('it points to a finding that is not there');
-      return finding;
-    });
-  const readPort = (value: unknown): PortSummary => {
-    const { port, protocol, state, findings: indexes } = objectOr(value);
-    if (typeof port !== 'number') throw new Error('a port lacks its number');
-    return {
-      port,
-      protocol: oneOf(PROTOCOLS, protocol, 'protocol'),
-      state: oneOf(STATES, state, 'state'),
-      findings: findingsAt(indexes),
-    };
-  };
-  return {
-    state: oneOf([...STATES, 'not-chosen'], summary.state, 'state'),
-    carriedBy: oneOf(['svclb', 'kube-proxy'], summary.carriedBy, 'carrier'),
-    preserves: Array.isArray(summary.preserves)
-      ? summary.preserves.map((family) => oneOf(FAMILIES, family, 'family'))
-      : undefined,
-    ports: listOf(summary.ports, 'ports').map(readPort),
-    findings: findingsAt(summary.findings),
-  };
+function summaryShape(stored: readonly Finding[]): Shape<ServiceSummary> {
+  const findings = shape.list(
+    shape.refine(shape.count, (index) => stored[index] ?? shape.fail('no such finding')),
+  );
+  const port = shape.object<PortSummary>({
+    port: shape.port,
+    protocol: shape.oneOf(PROTOCOLS),
+    state: shape.oneOf(STATES),
+    findings,
+  });
+  return shape.object<ServiceSummary>({
+    state: shape.oneOf([...STATES, 'not-chosen']),
+    carriedBy: shape.oneOf(['svclb', 'kube-proxy']),
+    preserves: shape.optional(shape.list(shape.oneOf(FAMILIES))),
+    ports: shape.list(port),
+    findings,
+  });
 }
 
 /**
@@ -101,13 +88,15 @@ function readSummary(summary: JsonObject, findings: readonly Finding[]): Service
  * predates summaries. Throws if they are malformed.
  */
 export function readSummaries(advertisements: unknown): Map<string, ServiceSummary> | undefined {
-  const { findings: list, services } = objectOr(advertisements);
-  if (list === undefined) return undefined;
-  const findings = listOf(list, 'findings').map(readFinding);
-  const summaries = new Map<string, ServiceSummary>();
-  for (const [uid, stored] of Object.entries(objectOr(services))) {
-    const { summary } = objectOr(stored);
-    if (summary !== undefined) summaries.set(uid, readSummary(objectOr(summary), findings));
-  }
-  return summaries;
+  const { findings } = shape.object({ findings: shape.optional(shape.list(storedFinding)) })(
+    advertisements,
+  );
+  if (findings === undefined) return undefined;
+  const entry = shape.object({ summary: shape.optional(summaryShape(findings)) });
+  const { services } = shape.object({ services: shape.record(entry) })(advertisements);
+  return new Map(
+    Object.entries(services).flatMap(([uid, { summary }]) =>
+      summary ? [[uid, summary] as const] : [],
+    ),
+  );
 }

@@ -1,10 +1,13 @@
 // How a finding's code and words are stored in a node's Lease, on writing and on reading.
 import type { Finding } from '../model/report.ts';
+import { matching, type Shape } from '../model/shape.ts';
 import { printable } from '../model/text.ts';
 
 const MAX_MESSAGE_LENGTH = 600;
 
 export const REASON_CODE = /^[A-Z][A-Za-z\d]{0,62}$/;
+
+export const reasonCode: Shape<string> = matching(REASON_CODE, 'a CamelCase code');
 
 /** Version 1 does not store whether a next step is a command. These are the programs of those that are. */
 const COMMAND = /^(?:svclb|kubectl|sudo|ip|echo|ulimit) /;

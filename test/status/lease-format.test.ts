@@ -124,10 +124,14 @@ describe('as input', () => {
     ['text that is not gzip', { ...good, 'svclb/holdings': 'hello' }, /svclb\/holdings/],
     ['a small file that unpacks to 100 MiB', withJson(Buffer.alloc(100 << 20)), /larger than/],
     ['a million open brackets', withJson('['.repeat(1e6)), /JSON/],
-    ['an address that is not one of its own', body({ addresses: { '8.8.8.8': [0] } }), /bad entry/],
-    ['a reason that is not there', body({ warnings: [1] }), /bad entry/],
-    ['fewer states than ports', body({ addresses: { '10.0.0.1': [] } }), /bad entry/],
-    ['an unknown ipMode', body({ ipMode: 'Direct' }), /bad entry/],
+    [
+      'an address that is not one of its own',
+      body({ addresses: { '8.8.8.8': [0] } }),
+      /not one of the node's/,
+    ],
+    ['a reason that is not there', body({ warnings: [1] }), /warnings\[0\]: 1 is out of range/],
+    ['fewer states than ports', body({ addresses: { '10.0.0.1': [] } }), /one item for each port/],
+    ['an unknown ipMode', body({ ipMode: 'Direct' }), /ipMode: expected Proxy or VIP/],
     ['a code that the API would refuse', body({}, [{ code: 'a b', message: '' }]), /CamelCase/],
   ])('%s is a fault with a cause', (_, annotations, cause) => {
     const { decodeError, table } = decode(annotations);
