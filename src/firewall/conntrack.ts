@@ -4,7 +4,7 @@
 import { type Family, familyOf, formatAddress, parseIp } from '../model/address.ts';
 import type { Hook } from '../model/hook.ts';
 import { readDnatRules } from './foreign-dnat.ts';
-import { findProgram, isAnswer, run, type ExecOptions } from './program.ts';
+import { findProgram, isAnswer, notInstalled, run, type ExecOptions } from './program.ts';
 
 /** A UDP flow's original destination, and where it leads. The two are equal if there is no DNAT. */
 export type Route = Pick<Hook, 'from' | 'to'>;
@@ -28,7 +28,7 @@ function withoutDnat({ from }: Route): Route {
 
 function conntrack(execOptions: ExecOptions, command: string): Promise<string> {
   const path = findProgram(execOptions, 'conntrack');
-  if (path === undefined) throw new Error('conntrack is not installed');
+  if (path === undefined) throw notInstalled('conntrack');
   return run(execOptions, path, command.split(' '));
 }
 

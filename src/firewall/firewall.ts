@@ -8,7 +8,7 @@ import { withAdvice } from './advice.ts';
 import { HookRules } from './hook-rules.ts';
 import { findIptables } from './iptables.ts';
 import { type FirewallSettings, RuleSyncers } from './rule-syncers.ts';
-import { hostExecOptions, type ExecOptions } from './program.ts';
+import { hostExecOptions, notInstalled, type ExecOptions } from './program.ts';
 import { ReturnRules } from './return-rules.ts';
 import { isValidHook, renderRestore, ruleFor } from './rules.ts';
 import { chooseVariant, readVariants } from './variants.ts';
@@ -61,7 +61,7 @@ async function removeFamily(execOptions: ExecOptions, family: Family): Promise<n
  */
 export async function removeHooks(execOptions = hostExecOptions()): Promise<number> {
   if ((await findIptables(execOptions, 'IPv4')).length === 0) {
-    throw new Error(withAdvice('iptables is not installed'));
+    throw new Error(withAdvice(notInstalled('iptables')));
   }
   const results = await Promise.allSettled(
     FAMILIES.map((family) => removeFamily(execOptions, family)),

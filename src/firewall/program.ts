@@ -3,7 +3,7 @@ import { spawn } from 'node:child_process';
 import { accessSync, constants } from 'node:fs';
 import { basename, delimiter, isAbsolute, join } from 'node:path';
 import { printable } from '../model/text.ts';
-import { withDeadline } from '../timing/deadline.ts';
+import { DeadlineError, withDeadline } from '../timing/deadline.ts';
 
 const SBIN = ['/usr/local/sbin', '/usr/sbin', '/sbin'];
 const TIMEOUT_MS = 10_000;
@@ -37,16 +37,34 @@ export function findProgram(execOptions: ExecOptions, name: string): string | un
   return execOptions.folders.map((folder) => join(folder, name)).find(isProgram);
 }
 
-/** A program ran to its end and reported a failure. */
-class ExitError extends Error {
-  constructor(name: string, status: number, stderr: string) {
-    const errorText = stderr
-      .split('\n')
-      .filter((line) => !/^(?:# Warning|Try `|\s*$)/.test(line))
-      .join(' ');
-    const cause = errorText === '' ? `exit status ${status}` : errorText.slice(0, ERROR_TEXT_LIMIT);
-    super(`${name} failed: ${printable(cause)}`);
+/** Why a program gave no result. `exited`: it ran to its end, and reported a failure. */
+export class ProgramError extends Error {
+  readonly program: string;
+  readonly kind: 'missing' | 'timed-out' | 'exited' | 'other';
+  /** The program's own words, which are all that tells its failures apart. Empty unless it `exited`. */
+  readonly stderr: string;
+
+  /** `what` follows the program's name in the message. */
+  constructor(program: string, kind: ProgramError['kind'], what: string, stderr = '') {
+    super(`${program} ${what}`);
+    this.program = program;
+    this.kind = kind;
+    this.stderr = stderr;
   }
+}
+
+export function notInstalled(program: string): ProgramError {
+  return new ProgramError(program, 'missing', 'is not installed');
+}
+
+function exitError(program: string, status: number, output: string): ProgramError {
+  const stderr = output
+    .split('\n')
+    .filter((line) => !/^(?:# Warning|Try `|\s*$)/.test(line))
+    .join(' ')
+    .slice(0, ERROR_TEXT_LIMIT);
+  const cause = stderr === '' ? `exit status ${status}` : printable(stderr);
+  return new ProgramError(program, 'exited', `failed: ${cause}`, stderr);
 }
 
 /**
@@ -54,7 +72,7 @@ class ExitError extends Error {
  * says nothing about the host's rules.
  */
 export function isAnswer(error: unknown, answer: RegExp): boolean {
-  return error instanceof ExitError && answer.test(error.message);
+  return error instanceof ProgramError && answer.test(error.stderr);
 }
 
 /** The answers of iptables and nft on a kernel that lacks their backend or the IP family. */
@@ -74,12 +92,14 @@ export async function run(
   try {
     return await withDeadline((abort) => runUntilAborted(path, args, input, abort), {
       timeoutMs,
-      message: `${name} did not finish in ${timeoutMs / 1000}s`,
       signal,
     });
   } catch (error) {
-    if (!signal?.aborted || error !== signal.reason) throw error;
-    throw new Error(`${name} was stopped before it finished`, { cause: error });
+    if (signal?.aborted && error === signal.reason) {
+      throw new ProgramError(name, 'other', 'was stopped before it finished');
+    }
+    if (!(error instanceof DeadlineError)) throw error;
+    throw new ProgramError(name, 'timed-out', `did not finish in ${timeoutMs / 1000}s`);
   }
 }
 
@@ -103,7 +123,7 @@ function runUntilAborted(
       child.unref();
       reject(error);
     };
-    const giveUp = (why: string): void => kill(new Error(`${name} ${why}`));
+    const giveUp = (why: string): void => kill(new ProgramError(name, 'other', why));
     signal.addEventListener('abort', () => kill(signal.reason));
 
     child.on('error', (error) => giveUp(`could not be started: ${error.message}`));
@@ -111,8 +131,9 @@ function runUntilAborted(
     if (child.pid === undefined) return;
     child.on('close', (status, killedBy) => {
       if (status === 0) resolve(output.stdout);
-      else if (status === null) reject(new Error(`${name} was killed by ${killedBy}`));
-      else reject(new ExitError(name, status, output.stderr));
+      else if (status === null)
+        reject(new ProgramError(name, 'other', `was killed by ${killedBy}`));
+      else reject(exitError(name, status, output.stderr));
     });
     for (const stream of ['stdout', 'stderr'] as const) {
       child[stream].setEncoding('utf8').on('data', (text: string) => {

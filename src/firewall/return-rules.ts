@@ -2,7 +2,7 @@ import type { Family } from '../model/address.ts';
 import type { Iptables, Variant } from './iptables.ts';
 import type { RuleChange, Ruleset } from './family-syncer.ts';
 import { type MarkRule, markRuleFor, parseMarkRules, renderMarkRules } from './mark-rule.ts';
-import type { ExecOptions } from './program.ts';
+import { type ExecOptions, notInstalled } from './program.ts';
 import { Routing } from './routing.ts';
 import { chooseVariant, readVariants } from './variants.ts';
 
@@ -47,7 +47,7 @@ export class ReturnRules implements Ruleset<number> {
     const routing = await Routing.read(execOptions, this.#family).catch((error: unknown) => {
       if (needsIp) throw error;
     });
-    if (!routing && needsIp) throw new Error('ip is not installed');
+    if (!routing && needsIp) throw notInstalled('ip');
     if (!routing) return [];
     const theirBits = marks.flatMap(({ theirs }) => theirs.map(({ bit }) => bit));
     const entries = await routing.entriesFor([...bits, ...theirBits]);

@@ -5,7 +5,7 @@ import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Family } from '../model/address.ts';
 import { markOf } from './mark-rule.ts';
-import { findProgram, run, type ExecOptions } from './program.ts';
+import { findProgram, isAnswer, run, type ExecOptions } from './program.ts';
 
 /** The `protocol` that tags our rules and routes. No routing daemon is known to use this number. */
 const PROTOCOL = 83;
@@ -120,7 +120,7 @@ export class Routing {
     for (const entry of entries) {
       await this.#ip(entry.replace(' ', ` ${verb} `)).catch((error: unknown) => {
         // EEXIST, ENOENT or ESRCH: another instance has just made the same change.
-        if (!/File exists|No such (?:file|process)/.test(String(error))) throw error;
+        if (!isAnswer(error, /File exists|No such (?:file|process)/)) throw error;
       });
     }
     return entries.length > 0;

@@ -1,8 +1,7 @@
 // Decides whether our rules go into iptables-nft or iptables-legacy, from what each already has.
 import type { Family } from '../model/address.ts';
-import { messageOf } from '../model/errors.ts';
 import { COMMAND, findIptables, type Iptables, type Variant } from './iptables.ts';
-import { type ExecOptions, isAnswer, NOT_IN_KERNEL } from './program.ts';
+import { type ExecOptions, isAnswer, NOT_IN_KERNEL, ProgramError } from './program.ts';
 import { CHAIN, type Chain, ENTRY_CHAINS, parseChain } from './rules.ts';
 
 /** What was found in one variant. */
@@ -16,7 +15,7 @@ interface VariantStates {
   family: Family;
   /** In order of preference. */
   states: VariantState[];
-  failures: Partial<Record<Variant, Error>>;
+  failures: Partial<Record<Variant, unknown>>;
 }
 
 /** Lists single chains and never the whole nat table, where kube-proxy may keep 100,000 rules. */
@@ -44,8 +43,7 @@ export async function readVariants(
     try {
       found.states.push(await read(iptables));
     } catch (error) {
-      if (!isAnswer(error, NOT_IN_KERNEL))
-        found.failures[iptables.variant] = new Error(messageOf(error));
+      if (!isAnswer(error, NOT_IN_KERNEL)) found.failures[iptables.variant] = error;
     }
   }
   const failure = current && found.failures[current];
@@ -60,6 +58,6 @@ export function chooseVariant({ family, states, failures }: VariantStates): Vari
     states.find((state) => state.chain !== undefined) ??
     (failures.nft ? undefined : states[0]);
   if (chosen !== undefined) return chosen;
-  const missing = `${COMMAND[family]} is not installed, or the kernel has no ${family} NAT`;
-  throw failures.nft ?? failures.legacy ?? new Error(missing);
+  const missing = `is not installed, or the kernel has no ${family} NAT`;
+  throw failures.nft ?? failures.legacy ?? new ProgramError(COMMAND[family], 'missing', missing);
 }

@@ -167,9 +167,19 @@ export interface FailingPort extends Pick<
   backend: Backend;
   /** A code such as `ECONNREFUSED` or `ETIMEDOUT`. Through a tunnel, its error's message. */
   cause: string;
+  /** Through a tunnel, its error's code, such as one of `TUNNEL_CODES`. */
+  tunnelCode?: string;
   /** Set if the dial was from a client's address. */
   isTransparent?: true;
 }
+
+export type DialFailure = Pick<FailingPort, 'cause' | 'tunnelCode'>;
+
+/** The `code` of a tunnel's error, for the failures that have advice of their own. */
+export const TUNNEL_CODES = {
+  forbidden: 'TUNNEL_FORBIDDEN',
+  nobodyListens: 'TUNNEL_NOBODY_LISTENS',
+};
 
 export type CoreName = 'splice' | 'zero-copy' | 'streams';
 

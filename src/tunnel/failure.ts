@@ -2,6 +2,7 @@ import type { IncomingMessage } from 'node:http';
 import { ApiError, explainFailure } from '../kube/errors.ts';
 import { codeOf } from '../model/errors.ts';
 import { parseJson } from '../model/json.ts';
+import { TUNNEL_CODES } from '../model/relay.ts';
 import { printable } from '../model/text.ts';
 
 /** Why a tunnel did not open, or ended early. */
@@ -15,10 +16,14 @@ export class TunnelError extends Error {
   }
 }
 
+function withCode(message: string, code: string | undefined): TunnelError {
+  return Object.assign(new TunnelError(message), { code });
+}
+
 /** Keeps the errno, by which the relay tells a shortage here, such as EMFILE, from a pod's failure. */
 export function asTunnelError(error: unknown): TunnelError {
   if (error instanceof TunnelError) return error;
-  return Object.assign(new TunnelError(explainFailure(error)), { code: codeOf(error) });
+  return withCode(explainFailure(error), codeOf(error));
 }
 
 const MAX_BODY = 4096;
@@ -38,14 +43,15 @@ export async function errorFromResponse(response: IncomingMessage): Promise<Tunn
   if (status === 401) return new TunnelError(`${message}; log in again`, 'unauthorized');
   if (status !== 403) return new TunnelError(message);
   const advice = 'grant get and create on pods/portforward, or use --via node-port';
-  return new TunnelError(`${message}; ${advice}`);
+  return withCode(`${message}; ${advice}`, TUNNEL_CODES.forbidden);
 }
 
 /** Reads what the container runtime wrote on the error channel. Its cause comes last. */
 export function podFailureOf(report: Buffer): TunnelError {
   const text = report.toString().trim();
-  const cause = /connection refused/.test(text) ? NOBODY_LISTENS : text.slice(-MAX_CAUSE);
-  return new TunnelError(cause);
+  return /connection refused/.test(text)
+    ? withCode(NOBODY_LISTENS, TUNNEL_CODES.nobodyListens)
+    : new TunnelError(text.slice(-MAX_CAUSE));
 }
 
 /**
@@ -53,9 +59,7 @@ export function podFailureOf(report: Buffer): TunnelError {
  * closes at once. Our ping then draws an RST, which can discard that error before we read it.
  */
 export function abnormalCloseError(podHadAccepted: boolean): TunnelError {
-  return new TunnelError(
-    podHadAccepted
-      ? 'the connection to the API server was cut'
-      : `the tunnel closed before the pod accepted; most likely ${NOBODY_LISTENS}`,
-  );
+  if (podHadAccepted) return new TunnelError('the connection to the API server was cut');
+  const message = `the tunnel closed before the pod accepted; most likely ${NOBODY_LISTENS}`;
+  return withCode(message, TUNNEL_CODES.nobodyListens);
 }

@@ -133,12 +133,14 @@ describe('through a tunnel', () => {
   test("the cause is the tunnel's own message", async () => {
     let isAllowed = false;
     const openTunnel = async () => {
-      if (!isAllowed) throw new Error('HTTP 403');
+      if (!isAllowed) throw Object.assign(new Error('HTTP 403'), { code: 'TUNNEL_FORBIDDEN' });
       return new PassThrough();
     };
     const { port, failing } = await start(tcp, backends, { openTunnel });
     expect(await askTcp(port)).toBe('reset');
-    expect(await failing()).toMatchObject([{ extent: 'all', cause: 'HTTP 403' }]);
+    expect(await failing()).toMatchObject([
+      { extent: 'all', cause: 'HTTP 403', tunnelCode: 'TUNNEL_FORBIDDEN' },
+    ]);
     isAllowed = true;
     expect(await askTcp(port)).toBe('ping');
     expect(await failing()).toEqual([]);

@@ -1,13 +1,16 @@
+import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
 import { describe } from '../../src/plan/reasons/table.ts';
-import { podFailureOf } from '../../src/tunnel/failure.ts';
+import { abnormalCloseError, errorFromResponse, podFailureOf } from '../../src/tunnel/failure.ts';
 import { ON_NODE } from './fixtures.ts';
 
 const subject = { namespace: 'web', name: 'a', origin: 'cluster', options: ON_NODE } as const;
 const pod = { address: '10.42.0.5', port: 8080 };
 const tunnel = { ...pod, tunnel: 'web/a-1' };
-const forbidden = 'HTTP 403 no; grant get and create on pods/portforward, or use --via node-port';
-const deaf = podFailureOf(Buffer.from('dial tcp4 127.0.0.1:8080: connection refused')).message;
+const forbidden = await errorFromResponse(
+  Object.assign(Readable.from(['no']), { statusCode: 403 }),
+);
+const deaf = podFailureOf(Buffer.from('dial tcp4 127.0.0.1:8080: connection refused'));
 
 test.each([
   ['ECONNREFUSED', pod, /targetPort is wrong/, 'kubectl -n web edit service a'],
@@ -18,10 +21,18 @@ test.each([
   ['EPROTO', pod, /EPROTO/, 'ip route get 10.42.0.5'],
   [forbidden, tunnel, /grant/, 'kubectl -n web auth can-i create pods --subresource=portforward'],
   [deaf, tunnel, /targetPort is wrong/, 'kubectl -n web edit service a'],
+  [abnormalCloseError(false), tunnel, /targetPort is wrong/, 'kubectl -n web edit service a'],
+  [
+    new Error('nothing listens on pods/portforward'),
+    tunnel,
+    /nothing/,
+    'kubectl -n web port-forward a-1 :8080',
+  ],
   ['ETIMEDOUT', tunnel, /web\/a-1.*timed out/, 'kubectl -n web port-forward a-1 :8080'],
-])('%s names the backend and a cure', (cause, backend, words, next) => {
+])('%s names the backend and a cure', (error, backend, words, next) => {
   const port = { namespace: 'web', service: 'a', port: 80, protocol: 'TCP' } as const;
-  const failing = { ...port, extent: 'all', backend, cause };
+  const failure = { cause: error.message ?? error, tunnelCode: error.code };
+  const failing = { ...port, extent: 'all', backend, ...failure };
   const finding = describe({ kind: 'all-dials-fail', failing, via: 'pod' }, { ...subject, port });
   expect(finding).toMatchObject({ code: 'DialsFailing', severity: 'error', next });
   expect(finding.message).toContain('10.42.0.5:8080');

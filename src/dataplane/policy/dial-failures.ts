@@ -1,4 +1,4 @@
-import type { FailingPort } from '../../model/relay.ts';
+import type { DialFailure, FailingPort } from '../../model/relay.ts';
 import { MAX_DIALS, type Tuning } from '../tuning.ts';
 import type { LiveBackend } from './backend.ts';
 import type { Balancer } from './balancer.ts';
@@ -32,7 +32,7 @@ function failuresOf(port: LivePort, now: number, tuning: Tuning): FailingPort | 
     protocol,
     extent: refusesClients && succeededAt < first.streak.since ? 'all' : 'some',
     backend: first.live.spec,
-    cause: first.streak.cause,
+    ...first.streak.failure,
     ...(first.streak.isTransparent && { isTransparent: true }),
   };
 }
@@ -58,7 +58,7 @@ export class DialFailures {
   add(
     { port, client, isTransparent }: Ticket,
     backend: LiveBackend,
-    cause: string,
+    failure: DialFailure,
     now: number,
   ): void {
     const { dialHistory } = backend;
@@ -66,7 +66,7 @@ export class DialFailures {
       !isTransparent || now - answers.toAnyoneBut(client) >= this.#tuning.answeredLatelyMs;
     if (isGeneral(dialHistory.answers)) this.#balancer.onFailure(backend, now);
     if (!isGeneral(dialHistory.transparentAnswers)) return;
-    dialHistory.onFailure(cause, isTransparent, now);
+    dialHistory.onFailure(failure, isTransparent, now);
     this.#ports.add(port);
   }
 

@@ -1,3 +1,4 @@
+import type { DialFailure } from '../../model/relay.ts';
 import type { Tuning } from '../tuning.ts';
 
 /**
@@ -10,7 +11,7 @@ const CAUSE_STABLE_MS = 10_000;
 export interface Streak {
   since: number;
   lastAt: number;
-  cause: string;
+  failure: DialFailure;
   causeSeenAt: number;
   /** Whether the latest was from a client's address. */
   isTransparent: boolean;
@@ -60,13 +61,14 @@ export class DialHistory {
     else if (now < this.#streak.retriedAt) this.#streak.retriedAt = now;
   }
 
-  onFailure(cause: string, isTransparent: boolean, now: number): void {
+  onFailure(failure: DialFailure, isTransparent: boolean, now: number): void {
     const last = this.#streak;
-    const isKept = last && last.cause !== cause && now - last.causeSeenAt < CAUSE_STABLE_MS;
+    const isKept =
+      last && last.failure.cause !== failure.cause && now - last.causeSeenAt < CAUSE_STABLE_MS;
     this.#streak = {
       since: last?.since ?? now,
       lastAt: now,
-      cause: isKept ? last.cause : cause,
+      failure: isKept ? last.failure : failure,
       causeSeenAt: isKept ? last.causeSeenAt : now,
       isTransparent,
       retriedAt: Infinity,

@@ -1,6 +1,6 @@
 import { formatAddress, type SocketAddress, socketKey } from '../../model/address.ts';
 import { codeOf, messageOf } from '../../model/errors.ts';
-import type { Backend, RefusalReason } from '../../model/relay.ts';
+import type { Backend, DialFailure, RefusalReason } from '../../model/relay.ts';
 import type { SocketRestorer } from '../cores/core.ts';
 import type { Frontend } from '../listeners/listener.ts';
 import type { LiveBackend } from '../policy/backend.ts';
@@ -58,9 +58,10 @@ interface Attempt {
  * The errno of a failed dial. A tunnel gives its message instead, because its errno is about the
  * API server and would be mistaken for the pod's.
  */
-function causeOf(error: unknown, { tunnel }: Backend): string {
-  if (error === TIMED_OUT) return 'ETIMEDOUT';
-  return (tunnel === undefined ? codeOf(error) : undefined) ?? messageOf(error);
+function failureOf(error: unknown, { tunnel }: Backend): DialFailure {
+  if (error === TIMED_OUT) return { cause: 'ETIMEDOUT' };
+  if (tunnel === undefined) return { cause: codeOf(error) ?? messageOf(error) };
+  return { cause: messageOf(error), tunnelCode: codeOf(error) };
 }
 
 /**
@@ -238,14 +239,14 @@ export class BackendDialer extends LegOwner {
     const { admission, dialFailures, log } = this.#runtime.policy;
     const ticket = this.#ticket;
     const now = performance.now();
-    const cause = causeOf(error, backend.spec);
+    const failure = failureOf(error, backend.spec);
     const pod = backend.spec.tunnel;
     const fields = {
       ...ticket.port.logFields,
       backend: formatAddress(backend.spec),
       ...(pod && { pod }),
       ...(ticket.isTransparent && { client: ticket.client }),
-      cause: error === TIMED_OUT ? TIMED_OUT.message : cause,
+      cause: error === TIMED_OUT ? TIMED_OUT.message : failure.cause,
     };
     const level = this.#hasWarned ? 'debug' : 'warn';
     const isExhausted = !hasNoSource && isResourceExhaustion(error);
@@ -261,7 +262,7 @@ export class BackendDialer extends LegOwner {
         fields,
         ticket.isTransparent ? TRANSPARENT_DIAL_FAILED : 'a dial to a backend failed',
       );
-      dialFailures.add(ticket, backend, cause, now);
+      dialFailures.add(ticket, backend, failure, now);
     }
     ticket.port.stats.dialFailures++;
     this.cancel();

@@ -226,7 +226,7 @@ export class Flow implements TrackedFlow, TicketHolder, DatagramOwner {
     const { dialFailures, log } = this.#policy;
     const { port, client, isTransparent } = this.ticket;
     port.stats.dialFailures++;
-    dialFailures.add(this.ticket, this.backend, cause, performance.now());
+    dialFailures.add(this.ticket, this.backend, { cause }, performance.now());
     const backend = formatAddress(this.backend.spec);
     const fields = { ...port.logFields, backend, ...(isTransparent && { client }), cause };
     log.warn(fields, 'a UDP backend cannot be reached');

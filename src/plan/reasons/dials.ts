@@ -1,7 +1,7 @@
 import { familyOf, formatAddress } from '../../model/address.ts';
 import { shellWord } from '../../model/command-line.ts';
 import type { Via } from '../../model/options.ts';
-import type { FailingPort } from '../../model/relay.ts';
+import { type FailingPort, TUNNEL_CODES } from '../../model/relay.ts';
 import { nameOf } from '../../model/object-name.ts';
 import { portText } from '../../model/snapshot.ts';
 import {
@@ -25,12 +25,15 @@ function checkTargetPort(scope: ServiceScope): NextStep {
   return edit(scope, "correct the endpoints' port, or start the backend");
 }
 
-function tunnelCause({ backend, cause }: FailingPort, scope: ServiceScope): LikelyCause {
+function tunnelCause(
+  { backend, cause, tunnelCode }: FailingPort,
+  scope: ServiceScope,
+): LikelyCause {
   const what = `cannot be port-forwarded to: ${cause === 'ETIMEDOUT' ? 'it timed out' : cause}.`;
-  if (cause.includes('pods/portforward')) {
+  if (tunnelCode === TUNNEL_CODES.forbidden) {
     return { what, next: kubectl(scope, 'auth can-i create pods --subresource=portforward') };
   }
-  if (cause.includes('nothing listens')) {
+  if (tunnelCode === TUNNEL_CODES.nobodyListens) {
     return { what: `${what} Most likely the targetPort is wrong.`, next: checkTargetPort(scope) };
   }
   const pod = shellWord(backend.tunnel?.split('/')[1] ?? '');
