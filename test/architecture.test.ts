@@ -83,8 +83,8 @@ test.each(['architecture', 'contributing'])('each file that docs/%s.md names exi
   expect(named.filter((name) => !exists(name))).toEqual([]);
 });
 
-test("no files of the data plane's policy import each other in a circle, even for a type", () => {
-  let left = files.filter(({ path }) => dirname(path) === join('dataplane', 'policy'));
+test('no files import each other in a circle, even for a type', () => {
+  let left = files;
   const importsOneLeft = ({ path, imports }) =>
     imports.some((target) => left.some((file) => file.path === join(dirname(path), target)));
   while (!left.every(importsOneLeft)) left = left.filter(importsOneLeft);
