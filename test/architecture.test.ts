@@ -85,8 +85,12 @@ test.each(['architecture', 'contributing'])('each file that docs/%s.md names exi
 
 test('no files import each other in a circle, even for a type', () => {
   let left = files;
-  const importsOneLeft = ({ path, imports }) =>
-    imports.some((target) => left.some((file) => file.path === join(dirname(path), target)));
-  while (!left.every(importsOneLeft)) left = left.filter(importsOneLeft);
+  for (let before; left.length !== before;) {
+    const paths = new Set(left.map(({ path }) => path));
+    before = left.length;
+    left = left.filter(({ path, imports }) =>
+      imports.some((to) => paths.has(join(dirname(path), to))),
+    );
+  }
   expect(left.map(({ path }) => path)).toEqual([]);
 });

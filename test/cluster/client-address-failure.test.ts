@@ -89,6 +89,7 @@ describe.runIf(CAN_PRESERVE).concurrent('where replies do not come back', () => 
       severity: 'error',
       message: expect.stringContaining('the return path is broken'),
       next: expect.stringMatching(/svclb\/client-address.*node/),
+      nextKind: 'prose',
     });
     await update(preserving('a', 80, [pod], { annotations: { 'svclb/client-address': 'node' } }));
     expect(await askTcp(at(node.ipv4, 80), { on: client })).toBe(NODE[0]);

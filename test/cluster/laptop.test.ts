@@ -472,7 +472,7 @@ const WITHOUT_CASE = {
     'LeaseFull NewerLease NotPublished StatusFailed StatusForbidden StatusOverwritten UnreadableLease',
   'the cure needs root': 'BindFailed',
   'only on a node, or with hooks or --publish':
-    'AnnotationsBypassed BackendsSeeNode CarriedByKubeProxy CiliumIpMode GuardedByPolicy HookFailed HostPortRule InputFilter KlipperMode LeftToPod NoLocalEndpoint NoOutsideClient NodeExcluded NodeMissing NodeNotEnabled NothingToPublish OtherPool RootlessK3s ServiceLbOn SourceRangesBypassed TolerationsIgnored UpdateHeldBack VIPDeclined',
+    'AnnotatedRangesBypassed AnnotationsBypassed BackendsSeeNode CarriedByKubeProxy CiliumIpMode GuardedByPolicy HookFailed HostPortRule InputFilter IpModeDropped KlipperMode LeftToPod NoLocalEndpoint NoOutsideClient NodeExcluded NodeMissing NodeNotEnabled NothingToPublish OtherPool RootlessK3s ServiceLbOn SourceRangesBypassed TolerationsIgnored UpdateHeldBack VIPDeclined',
 };
 
 test('each code has a case, or a reason to have none', () => {
