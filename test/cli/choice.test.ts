@@ -1,3 +1,4 @@
+// @module-tag slow
 import { expect, test } from 'vitest';
 import { PROXY_NAME_LABEL } from '../../src/model/names.ts';
 import { nameOf } from '../../src/model/object-name.ts';

@@ -235,19 +235,23 @@ describe('the Lease', () => {
     [1000, 'no-backends', /no endpoint is ready/],
     [3000, 'no-backends', /no room for the message/],
     [4800, 'bound', /room only for which ports/],
-  ])('of %i Services with no backends gives up the summaries first', (count, state, words) => {
-    const objects = Array.from({ length: count }, (_, at) =>
-      service(`s${noise(at, 40)}`, { uid: noise(-at - 1, 48), ports: [tcp(at + 20_000)] }),
-    );
-    const lease = leaseOf('n1', objects, {
-      options: { bind: [{ kind: 'address', address: '192.0.2.10' }] },
-    });
-    expect(lease.annotations['svclb/holdings'].length).toBeLessThanOrEqual(224 * 1024);
-    expect(Object.keys(decode(lease.annotations).table.services)).toHaveLength(count);
-    const [on] = reportOf(objects.slice(0, 1), [lease]).services[0].nodes;
-    expect(on.state).toBe(state);
-    expect(JSON.stringify(on)).toMatch(words);
-  });
+  ])(
+    'of %i Services with no backends gives up the summaries first',
+    { tags: 'slow' },
+    (count, state, words) => {
+      const objects = Array.from({ length: count }, (_, at) =>
+        service(`s${noise(at, 40)}`, { uid: noise(-at - 1, 48), ports: [tcp(at + 20_000)] }),
+      );
+      const lease = leaseOf('n1', objects, {
+        options: { bind: [{ kind: 'address', address: '192.0.2.10' }] },
+      });
+      expect(lease.annotations['svclb/holdings'].length).toBeLessThanOrEqual(224 * 1024);
+      expect(Object.keys(decode(lease.annotations).table.services)).toHaveLength(count);
+      const [on] = reportOf(objects.slice(0, 1), [lease]).services[0].nodes;
+      expect(on.state).toBe(state);
+      expect(JSON.stringify(on)).toMatch(words);
+    },
+  );
 });
 
 test.each([

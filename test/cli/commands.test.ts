@@ -46,7 +46,7 @@ test('--version and --help print to stdout', async () => {
   expect(await outputOf('explain', '--help')).toContain('--from IP');
 });
 
-describe('bad input is exit 2 and one line', () => {
+describe('bad input is exit 2 and one line', { tags: 'slow' }, () => {
   test.each([
     ['a flag', () => ['--bind', 'a\nb\u001b[2J'], {}, '--bind: '],
     ['a variable', () => ['run'], { SVCLB_DRAIN_TIMEOUT: '5' }, 'SVCLB_DRAIN_TIMEOUT: '],
@@ -87,11 +87,11 @@ describe('plan', () => {
     return ['plan', '-f', manifest(services).path, '-o', 'json'];
   };
 
-  test('prints a large report whole into a pipe', async () => {
+  test('prints a large report whole into a pipe', { tags: 'slow' }, async () => {
     expect(JSON.parse(await outputOf(...large())).services).toHaveLength(1000);
   });
 
-  test('ends quietly when the reader leaves', async () => {
+  test('ends quietly when the reader leaves', { tags: 'slow' }, async () => {
     const plan = spawnSvclb(large());
     plan.child.stdout.once('data', () => plan.child.stdout.destroy());
     expect(await plan.exited).toMatchObject({ code: 0, stderr: '' });
@@ -111,46 +111,60 @@ describe('status', () => {
     expect(await outputOf('status', '--admin', admin, '-n', 'other')).not.toMatch(/^default/m);
   });
 
-  test('is exit 1 when nothing runs, or when something else answers', async () => {
-    const answer = (text: string) => startBackend({ onConnection: (socket) => socket.end(text) });
-    const cases = [
-      [await freePort(), 'nothing is running at 127.0.0.1:'],
-      [(await answer('HTTP/1.1 200 OK\r\n\r\n{"services":1}')).port, 'is not svclb'],
-      [(await answer('HTTP/1.1 404 No\r\n\r\n\u001b[2J')).port, 'it answered 404 "\\u001b[2J"'],
-      [(await answer('SSH-2.0\r\n')).port, 'cannot get the status from 127.0.0.1:'],
-    ] as const;
-    for (const [port, message] of cases) {
-      const result = await runSvclb(['status', '--admin', String(port)]);
-      expect(result).toEqual({ code: 1, stdout: '', stderr: expect.stringContaining(message) });
-    }
-  });
+  test(
+    'is exit 1 when nothing runs, or when something else answers',
+    { tags: 'slow' },
+    async () => {
+      const answer = (text: string) => startBackend({ onConnection: (socket) => socket.end(text) });
+      const cases = [
+        [await freePort(), 'nothing is running at 127.0.0.1:'],
+        [(await answer('HTTP/1.1 200 OK\r\n\r\n{"services":1}')).port, 'is not svclb'],
+        [(await answer('HTTP/1.1 404 No\r\n\r\n\u001b[2J')).port, 'it answered 404 "\\u001b[2J"'],
+        [(await answer('SSH-2.0\r\n')).port, 'cannot get the status from 127.0.0.1:'],
+      ] as const;
+      for (const [port, message] of cases) {
+        const result = await runSvclb(['status', '--admin', String(port)]);
+        expect(result).toEqual({ code: 1, stdout: '', stderr: expect.stringContaining(message) });
+      }
+    },
+  );
 });
 
 describe('explain', () => {
-  test('asks the running instance, about any Service and any client', async () => {
-    const { admin } = await startSvclb((await clashingServices()).flags);
-    const explain = (...args: string[]) => outputOf('explain', '--admin', admin, ...args);
-    expect(await explain('other/late')).toMatch(/running instance[^]*The Service default\/web has/);
-    expect(await explain('inner')).toMatch(/ignored[^]*NotLoadBalancer/);
-    expect(await explain('web', '--from', '127.0.0.9')).toMatch(/not admitted\n.*127.0.0.0\/30/);
-    expect(JSON.parse(await explain('web', '--from', '127.0.0.2', '-o', 'json'))).toMatchObject({
-      running: true,
-      services: [{ name: 'web' }],
-      from: { ip: '127.0.0.2', admitted: true },
-    });
-    expect(await runSvclb(['explain', 'default/wbe', '--admin', admin])).toMatchObject({
-      code: 1,
-      stderr: expect.stringContaining('did you mean default/web?'),
-    });
-  });
+  test(
+    'asks the running instance, about any Service and any client',
+    { tags: 'slow' },
+    async () => {
+      const { admin } = await startSvclb((await clashingServices()).flags);
+      const explain = (...args: string[]) => outputOf('explain', '--admin', admin, ...args);
+      expect(await explain('other/late')).toMatch(
+        /running instance[^]*The Service default\/web has/,
+      );
+      expect(await explain('inner')).toMatch(/ignored[^]*NotLoadBalancer/);
+      expect(await explain('web', '--from', '127.0.0.9')).toMatch(/not admitted\n.*127.0.0.0\/30/);
+      expect(JSON.parse(await explain('web', '--from', '127.0.0.2', '-o', 'json'))).toMatchObject({
+        running: true,
+        services: [{ name: 'web' }],
+        from: { ip: '127.0.0.2', admitted: true },
+      });
+      expect(await runSvclb(['explain', 'default/wbe', '--admin', admin])).toMatchObject({
+        code: 1,
+        stderr: expect.stringContaining('did you mean default/web?'),
+      });
+    },
+  );
 
-  test('plans by itself when a flag names the source, or when nothing is running', async () => {
-    const { flags } = await clashingServices();
-    const { admin } = await startSvclb(['-f', manifest().path]);
-    expect(await outputOf('explain', 'web', '--admin', admin, ...flags)).toContain('a plan');
-    const env = { SVCLB_FILE: flags[1], SVCLB_ADMIN: String(await freePort()) };
-    expect((await runSvclb(['explain', 'web'], { env })).stdout).toContain('a plan');
-  });
+  test(
+    'plans by itself when a flag names the source, or when nothing is running',
+    { tags: 'slow' },
+    async () => {
+      const { flags } = await clashingServices();
+      const { admin } = await startSvclb(['-f', manifest().path]);
+      expect(await outputOf('explain', 'web', '--admin', admin, ...flags)).toContain('a plan');
+      const env = { SVCLB_FILE: flags[1], SVCLB_ADMIN: String(await freePort()) };
+      expect((await runSvclb(['explain', 'web'], { env })).stdout).toContain('a plan');
+    },
+  );
 });
 
 test('an empty table names the Services of other types', async () => {
@@ -158,7 +172,7 @@ test('an empty table names the Services of other types', async () => {
   expect(await outputOf('plan', '-f', path)).toContain('Of other types: default/web (ClusterIP).');
 });
 
-describe('-f -', () => {
+describe('-f -', { tags: 'slow' }, () => {
   test('serves what was piped in, together with files', async () => {
     const [port, backend] = await Promise.all([freePort(), startBackend()]);
     const [web, ...slices] = serviceWith('web', port, [backend]);

@@ -42,7 +42,7 @@ async function printed(program: Program, pattern: RegExp): Promise<string> {
   return pattern.exec(program.stdout)![1]!;
 }
 
-describe('run', () => {
+describe('run', { tags: 'slow' }, () => {
   test('first logs what it follows, and off a terminal prints only JSON', async () => {
     const { svclb, file } = await serveOne();
     expect(await svclb.stop()).toBe(0);
@@ -114,11 +114,15 @@ describe('run', () => {
 });
 
 describe('signals', () => {
-  test.each(['SIGTERM', 'SIGINT', 'SIGHUP'] as const)('%s ends it with 0', async (signal) => {
-    const { svclb } = await serveOne();
-    svclb.signal(signal);
-    expect((await svclb.exited).code).toBe(0);
-  });
+  test.each(['SIGTERM', 'SIGINT', 'SIGHUP'] as const)(
+    '%s ends it with 0',
+    { tags: 'slow' },
+    async (signal) => {
+      const { svclb } = await serveOne();
+      svclb.signal(signal);
+      expect((await svclb.exited).code).toBe(0);
+    },
+  );
 
   test('a drain is healthy but not ready, and a second signal ends it now', async () => {
     const probes = tempDir();
@@ -136,29 +140,33 @@ describe('signals', () => {
     expect(await svclb.stop()).toBe(0);
   });
 
-  test('a signal during start-up ends it with 0', async () => {
+  test('a signal during start-up ends it with 0', { tags: 'slow' }, async () => {
     const svclb = spawnSvclb(['-f', manifest().path, '--admin', 'off']);
     svclb.child.stdout.once('data', () => svclb.signal('SIGTERM'));
     expect(await svclb.exited).toMatchObject({ code: 0, stderr: '' });
   });
 
-  test('a signal ends it with 0 while the API server has never answered', async () => {
-    const silent = await startBackend({ onConnection: () => {} });
-    const kubeconfig = {
-      'current-context': 'laptop',
-      contexts: [{ name: 'laptop', context: { cluster: 'c', user: 'u' } }],
-      clusters: [{ name: 'c', cluster: { server: `https://127.0.0.1:${silent.port}` } }],
-      users: [{ name: 'u', user: { token: 't' } }],
-    };
-    const path = tempFile('config', JSON.stringify(kubeconfig));
-    const svclb = await startSvclb(['--kubeconfig', path], { ready: false });
-    await svclb.waitFor('a request', () => silent.connections > 0);
-    expect(svclb.logs()[0]?.msg).toMatch(new RegExp(`laptop.*127.0.0.1:${silent.port}`));
-    expect(await svclb.stop()).toBe(0);
-  });
+  test(
+    'a signal ends it with 0 while the API server has never answered',
+    { tags: 'slow' },
+    async () => {
+      const silent = await startBackend({ onConnection: () => {} });
+      const kubeconfig = {
+        'current-context': 'laptop',
+        contexts: [{ name: 'laptop', context: { cluster: 'c', user: 'u' } }],
+        clusters: [{ name: 'c', cluster: { server: `https://127.0.0.1:${silent.port}` } }],
+        users: [{ name: 'u', user: { token: 't' } }],
+      };
+      const path = tempFile('config', JSON.stringify(kubeconfig));
+      const svclb = await startSvclb(['--kubeconfig', path], { ready: false });
+      await svclb.waitFor('a request', () => silent.connections > 0);
+      expect(svclb.logs()[0]?.msg).toMatch(new RegExp(`laptop.*127.0.0.1:${silent.port}`));
+      expect(await svclb.stop()).toBe(0);
+    },
+  );
 });
 
-describe('stdout', () => {
+describe('stdout', { tags: 'slow' }, () => {
   /** A pipe that is full, and that nobody will read. */
   async function fullPipe(): Promise<string> {
     const path = join(tempDir(), 'pipe');
@@ -222,10 +230,14 @@ describe('demo', () => {
     expect(readdirSync(folder)).toEqual([]);
   });
 
-  test('finds other ports when its own are taken, even by a demo that starts with it', async () => {
-    const demos = await Promise.all([startDemo(), startDemo(), startDemo()]);
-    expect(new Set(demos.map(({ http }) => http)).size).toBe(3);
-    expect(new Set(demos.map(({ udp }) => udp)).size).toBe(3);
-    for (const { http } of demos) expect((await httpGet(http, '/')).status).toBe(200);
-  });
+  test(
+    'finds other ports when its own are taken, even by a demo that starts with it',
+    { tags: 'slow' },
+    async () => {
+      const demos = await Promise.all([startDemo(), startDemo(), startDemo()]);
+      expect(new Set(demos.map(({ http }) => http)).size).toBe(3);
+      expect(new Set(demos.map(({ udp }) => udp)).size).toBe(3);
+      for (const { http } of demos) expect((await httpGet(http, '/')).status).toBe(200);
+    },
+  );
 });

@@ -23,18 +23,22 @@ test('status names the core, and nothing is written to stderr', async () => {
   expect(svclb.stdout).not.toContain('ExperimentalWarning');
 });
 
-test.runIf(PROJECT_CORE === 'splice')('on a newer Node, the self-test decides', async () => {
-  const port = await freePort();
-  const { nodeArgs } = CORE_SETTINGS.streams;
-  const { svclb } = await serve(serviceWith('a', port, [await startBackend()]), [], { nodeArgs });
-  expect([(await svclb.report()).core, ...(await askBoth(port))]).toEqual([
-    'splice',
-    'ping',
-    'ping',
-  ]);
-});
+test.runIf(PROJECT_CORE === 'splice')(
+  'on a newer Node, the self-test decides',
+  { tags: 'slow' },
+  async () => {
+    const port = await freePort();
+    const { nodeArgs } = CORE_SETTINGS.streams;
+    const { svclb } = await serve(serviceWith('a', port, [await startBackend()]), [], { nodeArgs });
+    expect([(await svclb.report()).core, ...(await askBoth(port))]).toEqual([
+      'splice',
+      'ping',
+      'ping',
+    ]);
+  },
+);
 
-describe.runIf(PROJECT_CORE === 'zero-copy')('without node:ffi', () => {
+describe.runIf(PROJECT_CORE === 'zero-copy')('without node:ffi', { tags: 'slow' }, () => {
   const nodeArgs = CORES.includes('splice') ? ['--no-experimental-ffi'] : [];
   const CAUSE = /it needs (Node 26\.9|Linux)/;
 

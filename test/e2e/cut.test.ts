@@ -1,3 +1,4 @@
+// @module-tag slow
 // A download that ends in a FIN looks complete, so every way that svclb ends must be a reset.
 import { once } from 'node:events';
 import { expect, test } from 'vitest';

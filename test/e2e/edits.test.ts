@@ -62,10 +62,14 @@ test.each([
   ['another type', { spec: { type: 'ClusterIP' } }],
   ['another class', { spec: { loadBalancerClass: 'example.com/other' } }],
   ['another proxy', { labels: { 'service.kubernetes.io/service-proxy-name': 'other' } }],
-])('a Service is let go while it has %s, and served again after', async (_, options) => {
-  const { backend, port, update } = await serveOne({ name: 'a' });
-  await update(serviceWith('a', port, [backend], options));
-  expect(await askBoth(port)).toEqual(['refused', 'refused']);
-  await update(serviceWith('a', port, [backend]));
-  expect(await askBoth(port)).toEqual(['a', 'a']);
-});
+])(
+  'a Service is let go while it has %s, and served again after',
+  { tags: 'slow' },
+  async (_, options) => {
+    const { backend, port, update } = await serveOne({ name: 'a' });
+    await update(serviceWith('a', port, [backend], options));
+    expect(await askBoth(port)).toEqual(['refused', 'refused']);
+    await update(serviceWith('a', port, [backend]));
+    expect(await askBoth(port)).toEqual(['a', 'a']);
+  },
+);

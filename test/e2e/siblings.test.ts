@@ -1,3 +1,4 @@
+// @module-tag slow
 // Two processes in local mode, which know each other by their state folder.
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { expect, test } from 'vitest';
 import { askTcp, atOnce, freePorts, Program, serviceWith, sleep, tally } from '../support/index.ts';
 import { serve } from './serve.ts';

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { describe, expect, test } from 'vitest';
 import { freePort, runSvclb, service, serviceWith, slice, startBackend } from '../support/index.ts';
 import { serve, serveOne } from './serve.ts';

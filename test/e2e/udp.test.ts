@@ -43,21 +43,25 @@ test('a flow stays on its backend when another joins, and moves when its own is 
   expect(await sender.ask()).toBe('b');
 });
 
-test('a flow stays on a terminating endpoint until that stops serving', async () => {
-  const [a, b] = await namedBackends('a', 'b');
-  const port = await freePort();
-  const terminating = (serving) => ({ ...a, ready: false, serving, terminating: true });
-  const { update } = await serve(serviceWith('s', port, [a]));
-  const sender = await openUdp(port);
-  expect(await sender.ask()).toBe('a');
+test(
+  'a flow stays on a terminating endpoint until that stops serving',
+  { tags: 'slow' },
+  async () => {
+    const [a, b] = await namedBackends('a', 'b');
+    const port = await freePort();
+    const terminating = (serving) => ({ ...a, ready: false, serving, terminating: true });
+    const { update } = await serve(serviceWith('s', port, [a]));
+    const sender = await openUdp(port);
+    expect(await sender.ask()).toBe('a');
 
-  await update(serviceWith('s', port, [terminating(true), b]));
-  expect([await sender.ask(), await askUdp(port)]).toEqual(['a', 'b']);
-  await update(serviceWith('s', port, [terminating(false), b]));
-  expect(await sender.ask()).toBe('b');
-});
+    await update(serviceWith('s', port, [terminating(true), b]));
+    expect([await sender.ask(), await askUdp(port)]).toEqual(['a', 'b']);
+    await update(serviceWith('s', port, [terminating(false), b]));
+    expect(await sender.ask()).toBe('b');
+  },
+);
 
-test('each reply comes from the address that was asked', async () => {
+test('each reply comes from the address that was asked', { tags: 'slow' }, async () => {
   const addresses = ['127.0.0.1', '127.0.0.2'];
   const { port } = await serveOne({}, {}, ['--bind', addresses.join(',')]);
   const socket = await here.bindUdp({ address: '127.0.0.1', port: 0 });
@@ -68,18 +72,22 @@ test('each reply comes from the address that was asked', async () => {
   }
 });
 
-test("a new flow's datagrams of 65,507, 0, 1,473 and 10 bytes all come back whole", async () => {
-  const { port } = await serveOne();
-  const { socket } = await openUdp(port);
-  const sent = [65_507, 0, 1473, 10].map((size) => randomBytes(size));
-  const received = [];
-  socket.on('message', (datagram) => received.push(datagram.toString('base64')));
-  for (const datagram of sent) socket.send(datagram);
-  await expect.poll(() => received.length).toBe(4);
-  expect(received).toEqual(sent.map((datagram) => datagram.toString('base64')));
-});
+test(
+  "a new flow's datagrams of 65,507, 0, 1,473 and 10 bytes all come back whole",
+  { tags: 'slow' },
+  async () => {
+    const { port } = await serveOne();
+    const { socket } = await openUdp(port);
+    const sent = [65_507, 0, 1473, 10].map((size) => randomBytes(size));
+    const received = [];
+    socket.on('message', (datagram) => received.push(datagram.toString('base64')));
+    for (const datagram of sent) socket.send(datagram);
+    await expect.poll(() => received.length).toBe(4);
+    expect(received).toEqual(sent.map((datagram) => datagram.toString('base64')));
+  },
+);
 
-test('traffic from the backend alone keeps a flow alive', async () => {
+test('traffic from the backend alone keeps a flow alive', { tags: 'slow' }, async () => {
   const backend = await here.bindUdp({ address: '127.0.0.1', port: await freePort() });
   onCleanup(() => backend.close());
   const port = await freePort();
@@ -100,7 +108,7 @@ test('traffic from the backend alone keeps a flow alive', async () => {
 
 test(
   'an endpoint that is removed and restored 100 times under new flows leaks no socket',
-  { timeout: 180_000 },
+  { tags: 'slow', timeout: 180_000 },
   async () => {
     const { svclb, backend, port, update } = await serveOne({ name: 'a' });
     const closeAll = () =>

@@ -1,3 +1,4 @@
+// @module-tag slow
 // recv and splice stop at TCP's urgent mark, which can lose the urgent byte or all that follows it.
 import { randomBytes } from 'node:crypto';
 import { createRequire } from 'node:module';

@@ -38,7 +38,7 @@ async function expectHandedOver(old) {
   expect(old.output).toContain('handed over to the successor');
 }
 
-describe.runIf(CAN_HAND_OVER)('a successor', () => {
+describe.runIf(CAN_HAND_OVER)('a successor', { timeout: 90_000 }, () => {
   test('takes the connections and flows, three times in a row, and counts them', async () => {
     const [port, backend, { start, stateDir }] = [await freePort(), await startBackend(), node()];
     const objects = serviceWith('a', port, [backend]);
@@ -61,7 +61,9 @@ describe.runIf(CAN_HAND_OVER)('a successor', () => {
     expect(await askBoth(port)).toEqual(['ping', 'ping']);
     expect(readdirSync(stateDir).filter((name) => name.endsWith('.sock'))).toHaveLength(1);
   });
+});
 
+describe.runIf(CAN_HAND_OVER)('a successor', { tags: 'slow' }, () => {
   test('takes the clients that wait in the listen queue', async () => {
     const [port, backend, { start }] = [await freePort(), await startBackend(), node()];
     const objects = serviceWith('a', port, [backend]);
@@ -234,6 +236,7 @@ describe.runIf(CAN_HAND_OVER)('a successor', () => {
 
 test.runIf(CAN_HAND_OVER)(
   'a second svclb that fails to start is not noticed by the first',
+  { tags: 'slow' },
   async () => {
     const [port, backend, { start, stateDir }] = [await freePort(), await startBackend(), node()];
     const first = await start(serviceWith('a', port, [backend]));
@@ -252,7 +255,7 @@ test.runIf(CAN_HAND_OVER)(
   },
 );
 
-describe.runIf(CAN_HAND_OVER)('a predecessor drains, and says why,', () => {
+describe.runIf(CAN_HAND_OVER)('a predecessor drains, and says why,', { tags: 'slow' }, () => {
   const lowLimit = { wrapper: ['sh', '-c', 'ulimit -n 128 && exec "$@"', 'sh'] };
   test.each([
     ['with --ffi off', ['--ffi', 'off'], [], {}, 'this svclb does not run the splice core'],

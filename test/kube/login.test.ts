@@ -37,20 +37,24 @@ test("a plugin's device code shows while plan waits for the login", async () => 
   expect(requests[0].headers.authorization).toBe('Bearer approved');
 });
 
-test('a request, a watch and a tunnel that time out name the plugin, and its login goes on', async () => {
-  const { exec, approve } = deviceLogin();
-  const client = await KubeClient.open({ kubeconfig: (await clusterWith({ exec })).kubeconfig });
-  const waiting = [
-    client.request('GET', '/', { timeoutMs: 2000 }),
-    client.stream('/', { timeoutMs: 2000 }),
-    client.credentials(),
-  ];
-  for (const failure of await Promise.all(waiting.map((each) => each.catch(explainFailure)))) {
-    expect(failure).toContain(`the credential plugin "${exec.command}" is still running`);
-  }
-  approve();
-  expect((await client.credentials()).headers.Authorization).toBe('Bearer approved');
-});
+test(
+  'a request, a watch and a tunnel that time out name the plugin, and its login goes on',
+  { tags: 'slow' },
+  async () => {
+    const { exec, approve } = deviceLogin();
+    const client = await KubeClient.open({ kubeconfig: (await clusterWith({ exec })).kubeconfig });
+    const waiting = [
+      client.request('GET', '/', { timeoutMs: 2000 }),
+      client.stream('/', { timeoutMs: 2000 }),
+      client.credentials(),
+    ];
+    for (const failure of await Promise.all(waiting.map((each) => each.catch(explainFailure)))) {
+      expect(failure).toContain(`the credential plugin "${exec.command}" is still running`);
+    }
+    approve();
+    expect((await client.credentials()).headers.Authorization).toBe('Bearer approved');
+  },
+);
 
 test('a plugin that never finishes is killed, and named', async () => {
   const pid = join(tempDir(), 'pid');
@@ -85,7 +89,7 @@ test('a token in the kubeconfig spares the plugin', async () => {
   expect(headers.Authorization).toBe('Bearer static');
 });
 
-test('lists, watches and tunnels all impersonate', async () => {
+test('lists, watches and tunnels all impersonate', { tags: 'slow' }, async () => {
   const extra = { 'example.com/team': ['a', 'b'] };
   const user = { token: 't', as: 'jo', 'as-uid': '7', 'as-groups': ['g'], 'as-user-extra': extra };
   const { kubeconfig, port, requests } = await clusterWith(user);
@@ -101,24 +105,28 @@ test('lists, watches and tunnels all impersonate', async () => {
   }
 });
 
-test('an expired OIDC token is left for kubectl to renew, and the new one is picked up', async () => {
-  const issuer = await startApi(certificate);
-  const idToken = (seconds: number) =>
-    `e30.${Buffer.from(JSON.stringify({ exp: Date.now() / 1000 + seconds })).toString('base64url')}.x`;
-  const config = { 'client-id': 'c', 'refresh-token': 'r', 'idp-issuer-url': issuer.server };
-  const user = (token: string) => ({
-    'auth-provider': { name: 'oidc', config: { ...config, 'id-token': token } },
-  });
-  const { kubeconfig, cluster, requests } = await clusterWith(user(idToken(-60)));
-  const env = { SSL_CERT_FILE: chain.root, NODE_EXTRA_CA_CERTS: chain.root };
-  const { stderr } = await runSvclb(['plan', '--kubeconfig', kubeconfig], { env });
-  expect(stderr).toContain('OIDC token has expired; run kubectl once');
+test(
+  'an expired OIDC token is left for kubectl to renew, and the new one is picked up',
+  { tags: 'slow' },
+  async () => {
+    const issuer = await startApi(certificate);
+    const idToken = (seconds: number) =>
+      `e30.${Buffer.from(JSON.stringify({ exp: Date.now() / 1000 + seconds })).toString('base64url')}.x`;
+    const config = { 'client-id': 'c', 'refresh-token': 'r', 'idp-issuer-url': issuer.server };
+    const user = (token: string) => ({
+      'auth-provider': { name: 'oidc', config: { ...config, 'id-token': token } },
+    });
+    const { kubeconfig, cluster, requests } = await clusterWith(user(idToken(-60)));
+    const env = { SSL_CERT_FILE: chain.root, NODE_EXTRA_CA_CERTS: chain.root };
+    const { stderr } = await runSvclb(['plan', '--kubeconfig', kubeconfig], { env });
+    expect(stderr).toContain('OIDC token has expired; run kubectl once');
 
-  const svclb = await startSvclb(['--kubeconfig', kubeconfig], { env, ready: false });
-  await svclb.waitFor('the advice', () => svclb.output.includes('run kubectl once'));
-  const renewed = idToken(600);
-  writeFileSync(kubeconfig, readFileSync(kubeconfigOf(cluster, user(renewed))));
-  await svclb.ready();
-  expect(requests[0].headers.authorization).toBe(`Bearer ${renewed}`);
-  expect(issuer.requests).toEqual([]);
-});
+    const svclb = await startSvclb(['--kubeconfig', kubeconfig], { env, ready: false });
+    await svclb.waitFor('the advice', () => svclb.output.includes('run kubectl once'));
+    const renewed = idToken(600);
+    writeFileSync(kubeconfig, readFileSync(kubeconfigOf(cluster, user(renewed))));
+    await svclb.ready();
+    expect(requests[0].headers.authorization).toBe(`Bearer ${renewed}`);
+    expect(issuer.requests).toEqual([]);
+  },
+);

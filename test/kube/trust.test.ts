@@ -1,3 +1,4 @@
+// @module-tag slow
 import { copyFileSync, readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';

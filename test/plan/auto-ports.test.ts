@@ -138,7 +138,7 @@ describe('--auto-ports', () => {
     expect([after[0] === before[0], after[1] === before[1]]).toEqual([true, true]);
   });
 
-  test('serves every port, and moves none, whatever comes and goes', () => {
+  test('serves every port, and moves none, whatever comes and goes', { tags: 'slow' }, () => {
     const anyService = fc.record({
       name: fc.constantFrom('a', 'b', 'c', 'd'),
       createdAt: fc.constantFrom(OLD.createdAt, '2026-01-01T00:00:00Z'),

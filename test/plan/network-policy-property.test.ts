@@ -1,3 +1,4 @@
+// @module-tag slow
 // The planner's ranges, against an evaluator that follows the API's reference one client at a time.
 import { BlockList, isIPv6 } from 'node:net';
 import fc from 'fast-check';

@@ -170,6 +170,7 @@ async function afterAndAfresh(events) {
 
 test.runIf(process.platform === 'linux')(
   'what is planned and bound does not depend on what the host went through',
+  { tags: 'slow' },
   async () => {
     vi.useFakeTimers({
       toFake: ['setTimeout', 'clearTimeout', 'setImmediate', 'clearImmediate', 'Date'],

@@ -1,3 +1,4 @@
+// @module-tag slow
 // When a change to a file is applied. The clock is the test's own.
 import * as fs from 'node:fs';
 import { afterEach, expect, test, vi } from 'vitest';

@@ -1,3 +1,4 @@
+// @module-tag slow
 import { truncateSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { runSvclb, service, slice, tempFile } from '../support/index.ts';

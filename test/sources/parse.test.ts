@@ -281,7 +281,7 @@ function expectObjectsOrOneLine(text: string) {
   }
 }
 
-test('any damage to the text gives objects or one line with the place', () => {
+test('any damage to the text gives objects or one line with the place', { tags: 'slow' }, () => {
   const pieces = [
     '\n',
     ': ',
@@ -307,7 +307,7 @@ test('any damage to the text gives objects or one line with the place', () => {
   fc.assert(property, { seed: 1, numRuns: 3000 });
 });
 
-test('any value in any field gives objects or one line with the place', () => {
+test('any value in any field gives objects or one line with the place', { tags: 'slow' }, () => {
   const property = fc.property(fc.nat(45), fc.jsonValue({ maxDepth: 2 }), (target, value) => {
     let index = 0;
     const objects = [service('web', 80), slice('web', 80, ['10.0.0.1'])];

@@ -283,22 +283,26 @@ describe('saving', () => {
     expect(write).toHaveBeenCalledTimes(3);
   });
 
-  test('that fails warns once, leaves no litter, and is tried again', async () => {
-    const folder = tempDir();
-    const file = fileIn(folder);
-    const write = vi.spyOn(file, 'write');
-    const { source, log, sync } = await start(file);
-    fs.mkdirSync(file.path);
-    for (const count of [1, 2]) {
-      sync(`s${count}`);
-      await expect.poll(() => write.mock.settledResults[count - 1]?.type).toBe('rejected');
-    }
-    expect(log.messages('warn')).toEqual([
-      expect.stringContaining(`cannot save the snapshot to ${file.path}`),
-    ]);
-    expect(source.snapshot().services[0].name).toBe('s2');
-    expect(fs.readdirSync(folder)).toHaveLength(1);
-    fs.rmdirSync(file.path);
-    await expect.poll(() => savedName(file)).toBe('s2');
-  });
+  test(
+    'that fails warns once, leaves no litter, and is tried again',
+    { tags: 'slow' },
+    async () => {
+      const folder = tempDir();
+      const file = fileIn(folder);
+      const write = vi.spyOn(file, 'write');
+      const { source, log, sync } = await start(file);
+      fs.mkdirSync(file.path);
+      for (const count of [1, 2]) {
+        sync(`s${count}`);
+        await expect.poll(() => write.mock.settledResults[count - 1]?.type).toBe('rejected');
+      }
+      expect(log.messages('warn')).toEqual([
+        expect.stringContaining(`cannot save the snapshot to ${file.path}`),
+      ]);
+      expect(source.snapshot().services[0].name).toBe('s2');
+      expect(fs.readdirSync(folder)).toHaveLength(1);
+      fs.rmdirSync(file.path);
+      await expect.poll(() => savedName(file)).toBe('s2');
+    },
+  );
 });

@@ -151,30 +151,37 @@ describe('as input', () => {
     expect(Buffer.from(message).toString()).toBe(message);
   });
 
-  test('no content makes reading or merging throw, or publishes an undeclared address', () => {
-    const field = fc.constantFrom('ipMode', 'eligible', 'ports', 'addresses', 'warnings');
-    const keys = fc.constantFrom('10.0.0.1', '__proto__', 'constructor', '');
-    const value = fc.oneof(fc.jsonValue(), fc.dictionary(keys, fc.array(fc.jsonValue())));
-    const spoilt = fc.oneof(
-      fc.tuple(field, value).map(([name, bad]) => body({ [name]: bad })),
-      value.map((list) => body({}, list)),
-      fc.json().map(withJson),
-      fc
-        .tuple(fc.constantFrom(...Object.keys(good)), fc.string({ unit: 'binary' }))
-        .map(([name, text]) => ({ ...good, [name]: text })),
-      fc
-        .nat(100)
-        .map((length) => ({ ...good, 'svclb/holdings': good['svclb/holdings'].slice(0, length) })),
-    );
-    const service = web({ ports: [{ name: '', port: 80, protocol: 'TCP' }] });
-    fc.assert(
-      fc.property(spoilt, (annotations) => {
-        const content = decode(annotations);
-        expect(content.table === undefined).toBe(content.decodeError !== undefined);
-        const { ingress } = merge(service, [{ liveness: 'live', content }]);
-        expect(ingress.filter(({ ip }) => ip !== '10.0.0.1')).toEqual([]);
-      }),
-      { ...seeded, numRuns: 2000 },
-    );
-  });
+  test(
+    'no content makes reading or merging throw, or publishes an undeclared address',
+    { tags: 'slow' },
+    () => {
+      const field = fc.constantFrom('ipMode', 'eligible', 'ports', 'addresses', 'warnings');
+      const keys = fc.constantFrom('10.0.0.1', '__proto__', 'constructor', '');
+      const value = fc.oneof(fc.jsonValue(), fc.dictionary(keys, fc.array(fc.jsonValue())));
+      const spoilt = fc.oneof(
+        fc.tuple(field, value).map(([name, bad]) => body({ [name]: bad })),
+        value.map((list) => body({}, list)),
+        fc.json().map(withJson),
+        fc
+          .tuple(fc.constantFrom(...Object.keys(good)), fc.string({ unit: 'binary' }))
+          .map(([name, text]) => ({ ...good, [name]: text })),
+        fc
+          .nat(100)
+          .map((length) => ({
+            ...good,
+            'svclb/holdings': good['svclb/holdings'].slice(0, length),
+          })),
+      );
+      const service = web({ ports: [{ name: '', port: 80, protocol: 'TCP' }] });
+      fc.assert(
+        fc.property(spoilt, (annotations) => {
+          const content = decode(annotations);
+          expect(content.table === undefined).toBe(content.decodeError !== undefined);
+          const { ingress } = merge(service, [{ liveness: 'live', content }]);
+          expect(ingress.filter(({ ip }) => ip !== '10.0.0.1')).toEqual([]);
+        }),
+        { ...seeded, numRuns: 2000 },
+      );
+    },
+  );
 });

@@ -173,7 +173,7 @@ describe('a node that has expired', () => {
   });
 });
 
-describe('whatever the nodes advertise', () => {
+describe('whatever the nodes advertise', { tags: 'slow' }, () => {
   const node = fc.record({
     external: fc.boolean(),
     failing: fc.subarray([80, 443]),

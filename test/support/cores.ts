@@ -1,3 +1,4 @@
+import { isBuiltin } from 'node:module';
 import { resolve } from 'node:path';
 
 /** What makes the built svclb choose each core. */
@@ -12,7 +13,7 @@ export const CORE_SETTINGS = {
 
 export type Core = keyof typeof CORE_SETTINGS;
 
-const canSplice = process.platform === 'linux' && Number.parseInt(process.versions.node, 10) >= 26;
+const canSplice = process.platform === 'linux' && isBuiltin('node:ffi');
 
 /** The cores that this Node can run, fastest first. */
 export const CORES: [Core, ...Core[]] = canSplice

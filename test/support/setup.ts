@@ -1,5 +1,5 @@
 // The only helper that imports vitest, so that the benchmarks can use the others.
-import { afterAll, aroundEach } from 'vitest';
+import { afterAll, aroundEach, vi } from 'vitest';
 import { cleanUp, withCleanup } from './cleanup.ts';
 
 // The tests' servers are local, and must not be asked for at the developer's proxy.
@@ -8,4 +8,8 @@ for (const name of Object.keys(process.env)) {
 }
 
 aroundEach((runTest) => withCleanup(runTest));
-afterAll(() => cleanUp());
+afterAll(() => {
+  // The next file may run in this process.
+  vi.useRealTimers();
+  return cleanUp();
+});

@@ -37,7 +37,7 @@ function commandOf(args: string[], options: SvclbOptions): string[] {
 function isolated(options: SvclbOptions): SvclbOptions {
   const inherited = Object.keys(process.env).filter((name) => /^(SVCLB_|KUBERNETES_)/.test(name));
   const unset = Object.fromEntries(inherited.map((name) => [name, undefined]));
-  const nowhere = { HOME: '/nonexistent', KUBECONFIG: undefined };
+  const nowhere = { HOME: '/nonexistent', KUBECONFIG: undefined, NODE_EXTRA_CA_CERTS: undefined };
   return { ...options, env: { ...unset, ...nowhere, ...settingsOf(options).env, ...options.env } };
 }
 

@@ -36,7 +36,8 @@ test('wakes at rest make one step, with no timer', async () => {
   await vi.advanceTimersByTimeAsync(0);
   expect(step).toHaveBeenCalledTimes(1);
   expect(setTimer).not.toHaveBeenCalled();
-  setTimer.mockRestore();
+  // After mockRestore, vitest would put the fake setTimeout back once more, for the next file.
+  vi.restoreAllMocks();
 });
 
 test.each([

@@ -116,7 +116,7 @@ describe.runIf(core)('the splice core', () => {
       expect(await heldAfter(1, MIB)).toBeLessThan(2.4);
     });
 
-    test('to fast readers that stop, beyond the first four', async () => {
+    test('to fast readers that stop, beyond the first four', { tags: 'slow' }, async () => {
       expect(await heldAfter(10, 64 * MIB)).toBeLessThan(4 * 12.5 + 6 * 2.4);
     });
   });

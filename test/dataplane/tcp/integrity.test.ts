@@ -82,77 +82,88 @@ function actor(socket: Socket, offset: number) {
 }
 
 describe.each([...CORES, ...PIPELESS_CORES])('the $name core', (core) => {
-  test('keeps the bytes of many connections apart, with slow and stalling readers', async () => {
-    const { plane, pair } = await startPairs({ core });
-    const pairs = [];
-    for (let count = 0; count < 18; count++) pairs.push(await pair());
-    // The test means nothing unless some writes had to wait, so the first pair starts stalled.
-    const stalledBytes = await Promise.all(
-      [pairs[0]!.client, pairs[0]!.server].map(writeUntilStalled),
-    );
-    let mostHeld = bufferedBytes();
-    const sampler = setInterval(() => (mostHeld = Math.max(mostHeld, bufferedBytes())), 1);
-    await Promise.all(
-      pairs.flatMap(({ client, server }, index) =>
-        [
-          { from: client, to: server, reader: READERS[index % 3]! },
-          { from: server, to: client, reader: READERS[Math.floor(index / 3) % 3]! },
-        ].map(async ({ from, to, reader }, direction) => {
-          const data = NOISE.subarray(index * 1009 + direction * 101).subarray(0, 8 * MIB);
-          const filler = Buffer.alloc(index === 0 ? stalledBytes[direction]! : 0, 'x');
-          from.end(data);
-          expect(await checksumOfStream(to, reader)).toBe(checksum(filler, data));
-        }),
-      ),
-    ).finally(() => clearInterval(sampler));
-    await expect.poll(plane.open).toBe(0);
-    // The splice core waits for room before it reads, and so seldom holds anything.
-    expect(mostHeld > 0 || core.name !== 'zero-copy').toBe(true);
-    expect(bufferedBytes()).toBe(0);
-  }, 120_000);
+  const tags = core === CORES[0] ? [] : ['slow'];
 
-  test('any order of writes, stalls, half-closes and resets delivers the right bytes and frees both sockets', async () => {
-    const { plane, pair } = await startPairs({
-      core,
-      tuning: { lingerMs: 500, slowReaderBytesPerMs: 4000 },
-    });
-    const before = descriptors();
-    const property = fc.asyncProperty(
-      fc.array(step, { maxLength: 14, size: 'max' }),
-      async (steps) => {
-        const sockets = await pair();
-        const ends = { client: actor(sockets.client, 0), server: actor(sockets.server, MIB) };
-        const { client, server } = ends;
-        for (const each of steps) await ends[each.side].perform(each);
-        const wasReset = client.hasReset || server.hasReset;
-        for (const end of [client, server]) {
-          await end.perform({ act: 'read' });
-          // After a reset the relay must let go without the survivor's help.
-          if (!wasReset) await end.perform({ act: 'end' });
-        }
-        await expect.poll(plane.open, { interval: 2 }).toBe(0);
+  test(
+    'keeps the bytes of many connections apart, with slow and stalling readers',
+    { tags, timeout: 120_000 },
+    async () => {
+      const { plane, pair } = await startPairs({ core });
+      const pairs = [];
+      for (let count = 0; count < 18; count++) pairs.push(await pair());
+      // The test means nothing unless some writes had to wait, so the first pair starts stalled.
+      const stalledBytes = await Promise.all(
+        [pairs[0]!.client, pairs[0]!.server].map(writeUntilStalled),
+      );
+      let mostHeld = bufferedBytes();
+      const sampler = setInterval(() => (mostHeld = Math.max(mostHeld, bufferedBytes())), 1);
+      await Promise.all(
+        pairs.flatMap(({ client, server }, index) =>
+          [
+            { from: client, to: server, reader: READERS[index % 3]! },
+            { from: server, to: client, reader: READERS[Math.floor(index / 3) % 3]! },
+          ].map(async ({ from, to, reader }, direction) => {
+            const data = NOISE.subarray(index * 1009 + direction * 101).subarray(0, 8 * MIB);
+            const filler = Buffer.alloc(index === 0 ? stalledBytes[direction]! : 0, 'x');
+            from.end(data);
+            expect(await checksumOfStream(to, reader)).toBe(checksum(filler, data));
+          }),
+        ),
+      ).finally(() => clearInterval(sampler));
+      await expect.poll(plane.open).toBe(0);
+      // The splice core waits for room before it reads, and so seldom holds anything.
+      expect(mostHeld > 0 || core.name !== 'zero-copy').toBe(true);
+      expect(bufferedBytes()).toBe(0);
+    },
+  );
 
-        for (const [reader, writer] of [
-          [client, server],
-          [server, client],
-        ] as const) {
-          const sent = Buffer.concat(writer.sent);
-          const end = reader.hasReset ? 'reset' : await reader.seen.ended();
-          const received = reader.seen.data();
-          expect(received.equals(sent.subarray(0, received.length)), 'a prefix').toBe(true);
-          // A write of the reader's own may take the error, and leave its read a plain end.
-          const isClean =
-            end === 'closed' && sockets[reader === client ? 'client' : 'server'].errored === null;
-          expect(isClean || wasReset, 'no reset out of nothing').toBe(true);
-          const isWhole = writer.hasEnded() && received.length === sent.length;
-          expect(isWhole || !isClean, 'a clean end only after every byte').toBe(true);
-        }
-        sockets.client.destroy();
-        sockets.server.destroy();
-      },
-    );
-    await fc.assert(property, { seed: 7, numRuns: 120 });
-    await expect.poll(descriptors).toBeLessThanOrEqual(before);
-    expect(bufferedBytes()).toBe(0);
-  }, 120_000);
+  test(
+    'any order of writes, stalls, half-closes and resets delivers the right bytes and frees both sockets',
+    { tags: 'slow' },
+    async () => {
+      const { plane, pair } = await startPairs({
+        core,
+        tuning: { lingerMs: 500, slowReaderBytesPerMs: 4000 },
+      });
+      const before = descriptors();
+      const property = fc.asyncProperty(
+        fc.array(step, { maxLength: 14, size: 'max' }),
+        async (steps) => {
+          const sockets = await pair();
+          const ends = { client: actor(sockets.client, 0), server: actor(sockets.server, MIB) };
+          const { client, server } = ends;
+          for (const each of steps) await ends[each.side].perform(each);
+          const wasReset = client.hasReset || server.hasReset;
+          for (const end of [client, server]) {
+            await end.perform({ act: 'read' });
+            // After a reset the relay must let go without the survivor's help.
+            if (!wasReset) await end.perform({ act: 'end' });
+          }
+          await expect.poll(plane.open, { interval: 2 }).toBe(0);
+
+          for (const [reader, writer] of [
+            [client, server],
+            [server, client],
+          ] as const) {
+            const sent = Buffer.concat(writer.sent);
+            const end = reader.hasReset ? 'reset' : await reader.seen.ended();
+            const received = reader.seen.data();
+            expect(received.equals(sent.subarray(0, received.length)), 'a prefix').toBe(true);
+            // A write of the reader's own may take the error, and leave its read a plain end.
+            const isClean =
+              end === 'closed' && sockets[reader === client ? 'client' : 'server'].errored === null;
+            expect(isClean || wasReset, 'no reset out of nothing').toBe(true);
+            const isWhole = writer.hasEnded() && received.length === sent.length;
+            expect(isWhole || !isClean, 'a clean end only after every byte').toBe(true);
+          }
+          sockets.client.destroy();
+          sockets.server.destroy();
+        },
+      );
+      await fc.assert(property, { seed: 7, numRuns: 120 });
+      await expect.poll(descriptors).toBeLessThanOrEqual(before);
+      expect(bufferedBytes()).toBe(0);
+    },
+    120_000,
+  );
 });
