@@ -41,7 +41,7 @@ export function findProgram(execOptions: ExecOptions, name: string): string | un
 export class ProgramError extends Error {
   readonly program: string;
   readonly kind: 'missing' | 'timed-out' | 'exited' | 'other';
-  /** The program's own words, which are all that tells its failures apart. Empty unless it `exited`. */
+  /** Empty unless it `exited`. Nothing else tells such failures apart. */
   readonly stderr: string;
 
   /** `what` follows the program's name in the message. */

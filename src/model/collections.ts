@@ -25,5 +25,5 @@ export function sameItems<T>(a: readonly T[], b: readonly T[]): boolean {
 }
 
 export function isSameJson<T>(a: T, b: T): boolean {
-  return JSON.stringify(a) === JSON.stringify(b);
+  return a === b || JSON.stringify(a) === JSON.stringify(b);
 }

@@ -9,7 +9,7 @@ export const REASON_CODE = /^[A-Z][A-Za-z\d]{0,62}$/;
 
 export const reasonCode: Shape<string> = matching(REASON_CODE, 'a CamelCase code');
 
-/** Version 1 does not store whether a next step is a command. These are the programs of those that are. */
+/** Version 1 does not store whether a next step is a command, so its reader goes by the program. */
 const COMMAND = /^(?:svclb|kubectl|sudo|ip|echo|ulimit) /;
 
 /**

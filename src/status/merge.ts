@@ -16,7 +16,7 @@ import { selectCandidates, isPublishable, type AddressCandidate } from './addres
 import type { TrackedNode } from './lease-tracker.ts';
 
 const ERROR_DOMAIN = 'svclb/';
-/** A node raises this when it lacks the loadBalancerIP. Only the leader sees whether another has it. */
+/** A node raises this if it lacks the loadBalancerIP, which another node may have. */
 const NO_OWN_ADDRESS = FINDINGS['load-balancer-ip-unused'].code;
 
 /** A live node, and its current advertisement of the Service. */

@@ -8,13 +8,14 @@ import type { Snapshot } from '../../model/snapshot.ts';
 import { combinedState, servingState } from '../../model/states.ts';
 import { type HostReason, isError, type ServiceReason } from '../reasons/table.ts';
 import { remainingPreservation } from '../service/client-address.ts';
-import type { Plan, ServicePlan } from '../types.ts';
-import { wantedListeners } from './listeners.ts';
+import { type Claim, claimsOf, isWanted, type Plan, type ServicePlan } from '../types.ts';
 import type { Conditions, Observed } from './observed.ts';
 import { diagnosePort, errorsOf, type PortDiagnosis } from './port-diagnosis.ts';
 
 // The one place that judges what is served, and why the rest is not. It has states and reasons, but
 // no words. The report, the Lease and the metrics are each a view of it.
+
+const NONE_FAILING: FailingPort[] = [];
 
 export interface ServiceDiagnosis {
   plan: ServicePlan;
@@ -54,14 +55,43 @@ function diagnoseService(
   return { plan, origin, failingPorts, state, preservation, ports, reasons };
 }
 
+/** The first listener that other hosts can reach, as an example of a port to open. */
+function exposedListener({ services }: Plan): Claim | undefined {
+  for (const service of services) {
+    const found = claimsOf([service]).find(
+      ({ listener }) => isWanted(listener) && !isLoopback(listener.address),
+    );
+    if (found) return found;
+  }
+  return undefined;
+}
+
 function inputReasons(plan: Plan, { firewall }: Conditions): HostReason[] {
-  if (firewall === undefined) return [];
-  const exposed = wantedListeners(plan).find(({ listener }) => !isLoopback(listener.address));
+  const exposed = firewall && exposedListener(plan);
   if (exposed === undefined) return [];
-  const { inputFilter: filter } = firewall;
+  const filter = firewall?.inputFilter;
   if (filter === undefined) return [{ kind: 'input-may-be-filtered' }];
   const { listener, port } = exposed;
   return [{ kind: 'input-filtered', filter, port: listener.port, protocol: port.protocol }];
+}
+
+function diagnoseServices(plan: Plan, observed: Observed, last?: Diagnosis): ServiceDiagnosis[] {
+  const { conditions, failingPorts = NONE_FAILING } = observed;
+  const reusable = last && isSameJson(last.observed.conditions, conditions) ? last : undefined;
+  if (
+    reusable?.plan === plan &&
+    isSameJson(reusable.observed.failingPorts, observed.failingPorts)
+  ) {
+    return reusable.services;
+  }
+  const known = new Map(reusable?.services.map((service) => [service.plan, service]));
+  const failingByName = groupBy(failingPorts, (port) => `${port.namespace}/${port.service}`);
+  return plan.services.map((service) => {
+    const failing = failingByName.get(nameOf(service)) ?? NONE_FAILING;
+    const old = known.get(service);
+    if (old && isSameJson(old.failingPorts, failing)) return old;
+    return diagnoseService(service, plan.origin, failing, conditions);
+  });
 }
 
 /**
@@ -69,18 +99,9 @@ function inputReasons(plan: Plan, { firewall }: Conditions): HostReason[] {
  * views can skip it too.
  */
 export function diagnose(plan: Plan | undefined, observed: Observed, last?: Diagnosis): Diagnosis {
-  const { conditions, failingPorts = [], reasons: noticed = [] } = observed;
+  const { conditions, reasons: noticed = [] } = observed;
   if (plan === undefined) return { observed, services: [], reasons: noticed };
-  const reusable = last && isSameJson(last.observed.conditions, conditions) ? last.services : [];
-  const known = new Map(reusable.map((service) => [service.plan, service]));
-  const failingByName = groupBy(failingPorts, (port) => `${port.namespace}/${port.service}`);
-  const services = plan.services.map((service) => {
-    const failing = failingByName.get(nameOf(service)) ?? [];
-    const old = known.get(service);
-    if (old && isSameJson(old.failingPorts, failing)) return old;
-    return diagnoseService(service, plan.origin, failing, conditions);
-  });
   const draining: HostReason[] = conditions.isDraining ? [{ kind: 'draining' }] : [];
   const reasons = [...noticed, ...draining, ...plan.reasons, ...inputReasons(plan, conditions)];
-  return { plan, observed, services, reasons };
+  return { plan, observed, services: diagnoseServices(plan, observed, last), reasons };
 }

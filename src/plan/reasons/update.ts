@@ -1,7 +1,7 @@
 import { error, warning } from './entry.ts';
 import { prose } from './next-steps.ts';
 
-/** Why an update is held back. Siblings of other releases read these values, so they cannot change. */
+/** Why an update is held back. Other releases read these values, so they cannot change. */
 export type Regression = 'only-loopback' | 'no-published-address';
 
 const MEND_OR_FORCE = prose(
