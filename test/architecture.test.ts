@@ -2,23 +2,48 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join, normalize, sep } from 'node:path';
 import { expect, test } from 'vitest';
 
-/** Beside `model` and `timing`, which all may use. */
+/** Beside `util` and `timing`, which all may use. */
 const MAY_IMPORT = {
-  model: [],
+  util: [],
   timing: [],
-  plan: [],
-  host: [],
-  kube: [],
-  firewall: [],
-  admin: [],
-  dataplane: ['host'],
-  handover: ['dataplane', 'plan', 'host'],
-  sources: ['kube'],
-  status: ['kube', 'plan'],
-  tunnel: ['kube'],
-  reconcile: ['plan', 'dataplane', 'handover', 'host', 'firewall', 'status', 'tunnel', 'kube'],
-  cluster: ['plan', 'sources', 'status', 'kube'],
-  cli: ['reconcile', 'handover', 'cluster', 'plan', 'sources', 'admin', 'firewall', 'kube', 'host'],
+  model: [],
+  findings: ['model'],
+  plan: ['model', 'findings'],
+  host: ['model'],
+  kube: ['model'],
+  firewall: ['model'],
+  admin: ['model'],
+  dataplane: ['model', 'host'],
+  handover: ['model', 'findings', 'dataplane', 'host'],
+  sources: ['model', 'kube'],
+  status: ['model', 'findings', 'kube'],
+  tunnel: ['model', 'kube'],
+  reconcile: [
+    'model',
+    'findings',
+    'plan',
+    'dataplane',
+    'handover',
+    'host',
+    'firewall',
+    'status',
+    'tunnel',
+    'kube',
+  ],
+  'cluster-report': ['model', 'findings', 'plan', 'sources', 'status', 'kube'],
+  cli: [
+    'model',
+    'findings',
+    'reconcile',
+    'handover',
+    'cluster-report',
+    'plan',
+    'sources',
+    'admin',
+    'firewall',
+    'kube',
+    'host',
+  ],
 };
 
 const files = readdirSync('src', { recursive: true, encoding: 'utf8' })
@@ -34,14 +59,14 @@ test('imports run one way between the folders', () => {
     imports
       .filter((target) => target.startsWith('.') && target.endsWith('.ts'))
       .map((target) => normalize(join(dirname(path), target)).split(sep)[0])
-      .filter((target) => ![folder, 'model', 'timing', ...MAY_IMPORT[folder]].includes(target))
+      .filter((target) => ![folder, 'util', 'timing', ...MAY_IMPORT[folder]].includes(target))
       .map((target) => `${path} imports ${target}`),
   );
   expect(strays).toEqual([]);
 });
 
-test('plan and model do no I/O and read no clock', () => {
-  const pure = files.filter(({ folder }) => folder === 'plan' || folder === 'model');
+test('the planner and all that it uses do no I/O and read no clock', () => {
+  const pure = files.filter(({ folder }) => ['plan', 'findings', 'model', 'util'].includes(folder));
   const impure = pure.filter(
     ({ text, imports }) =>
       imports.some((target) => !target.startsWith('.') || target.includes('/timing/')) ||
@@ -55,7 +80,7 @@ test('plan and model do no I/O and read no clock', () => {
 
 test("the data plane's policy imports no socket module and no core", () => {
   const policy = files.filter(({ path }) => dirname(path) === join('dataplane', 'policy'));
-  const allowed = /^(?:\.\/|\.\.\/tuning\.ts$|\.\.\/\.\.\/(?:model\/|host\/limits\.ts$))/;
+  const allowed = /^(?:\.\/|\.\.\/tuning\.ts$|\.\.\/\.\.\/(?:model\/|util\/|host\/limits\.ts$))/;
   const strays = policy.flatMap(({ path, imports }) =>
     imports.filter((target) => !allowed.test(target)).map((target) => `${path} imports ${target}`),
   );

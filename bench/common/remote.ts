@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { messageOf } from '../../src/model/errors.ts';
+import { messageOf } from '../../src/util/errors.ts';
 import { onCleanup } from '../../test/support/index.ts';
 
 // Calls into a child process, one at a time, so that load and backends have their own event loops.

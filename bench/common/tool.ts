@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
-import { parseDuration } from '../../src/model/duration.ts';
-import { codeOf, InputError, messageOf } from '../../src/model/errors.ts';
-import { quote } from '../../src/model/text.ts';
+import { parseDuration } from '../../src/util/duration.ts';
+import { codeOf, InputError, messageOf } from '../../src/util/errors.ts';
+import { quote } from '../../src/util/text.ts';
 import { cleanUp } from '../../test/support/index.ts';
 
 /** Progress goes to stderr, so that stdout holds the result alone. */

@@ -1,4 +1,4 @@
-import { messageOf } from '../../src/model/errors.ts';
+import { messageOf } from '../../src/util/errors.ts';
 import { orderFor } from '../common/stats.ts';
 import { progress } from '../common/tool.ts';
 import type { Rig } from '../traffic/rig.ts';

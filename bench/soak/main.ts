@@ -1,6 +1,6 @@
 import { parseArgs } from 'node:util';
-import { InputError, messageOf } from '../../src/model/errors.ts';
-import { quote } from '../../src/model/text.ts';
+import { InputError, messageOf } from '../../src/util/errors.ts';
+import { quote } from '../../src/util/text.ts';
 import {
   type Core,
   CORES,

@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../src/model/errors.ts';
+import { messageOf } from '../../src/util/errors.ts';
 import { KIB } from '../common/format.ts';
 import { patternBytes, PatternChecker } from '../common/pattern.ts';
 

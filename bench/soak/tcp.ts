@@ -1,7 +1,7 @@
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import net from 'node:net';
-import { messageOf } from '../../src/model/errors.ts';
+import { messageOf } from '../../src/util/errors.ts';
 import { unlessHung } from '../common/patience.ts';
 import { PATTERN } from '../common/pattern.ts';
 import { LOCALHOST } from '../common/sockets.ts';

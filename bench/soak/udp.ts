@@ -1,7 +1,7 @@
 import { createHash, randomInt } from 'node:crypto';
 import type dgram from 'node:dgram';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../src/model/errors.ts';
+import { messageOf } from '../../src/util/errors.ts';
 import { unlessHung } from '../common/patience.ts';
 import { PATTERN, patternBytes } from '../common/pattern.ts';
 import { connectUdp, local, udpSocket } from '../common/sockets.ts';

@@ -1,7 +1,7 @@
 import { accessSync, constants, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { codeOf, InputError, messageOf } from '../model/errors.ts';
-import { quote } from '../model/text.ts';
+import { codeOf, InputError, messageOf } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 
 /** Makes the folder that a flag names, checks that we can write there, and removes `stale` files. */
 export function prepareFolder(flag: string, folder: string, stale: string[] = []): void {

@@ -1,5 +1,4 @@
 import { type Metric, Registry } from 'prom-client';
-import type { ReportMetrics } from '../model/report-metrics.ts';
 import { HIDDEN_REASONS } from '../model/client-address.ts';
 import type { Instance } from '../model/instance.ts';
 import {
@@ -8,8 +7,9 @@ import {
   REFUSAL_REASONS,
   type RelayStats,
 } from '../model/relay.ts';
+import type { ReportMetrics } from '../model/report-metrics.ts';
 import type { SourceHealth } from '../model/snapshot.ts';
-import { version } from '../model/version.ts';
+import { version } from '../util/version.ts';
 
 // The relay counts in plain fields. Each scrape reads them once and builds every series afresh,
 // so a Service's series go when its counters do.

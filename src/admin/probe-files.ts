@@ -1,8 +1,8 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf } from '../model/errors.ts';
 import type { Instance } from '../model/instance.ts';
-import type { Logger } from '../model/log.ts';
+import { messageOf } from '../util/errors.ts';
+import type { Logger } from '../util/log.ts';
 import { prepareFolder } from './folder.ts';
 import { type CurrentInstance, checkAlive } from './health.ts';
 

@@ -1,9 +1,9 @@
 import type { IncomingMessage } from 'node:http';
 import { isLoopback, parseIp } from '../model/address.ts';
-import { messageOf } from '../model/errors.ts';
 import type { Instance } from '../model/instance.ts';
-import { printable } from '../model/text.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { messageOf } from '../util/errors.ts';
+import { printable } from '../util/text.ts';
 import { type CurrentInstance, checkAlive } from './health.ts';
 
 export interface Reply {

@@ -1,8 +1,8 @@
 import { type Server, createServer } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
 import { type SocketAddress, formatAddress } from '../model/address.ts';
-import { codeOf, messageOf } from '../model/errors.ts';
-import type { Logger } from '../model/log.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
+import type { Logger } from '../util/log.ts';
 import type { CurrentInstance } from './health.ts';
 import { createRouter } from './routes.ts';
 

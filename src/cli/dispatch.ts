@@ -1,21 +1,21 @@
-import { InputError, messageOf } from '../model/errors.ts';
 import type { Options } from '../model/options.ts';
-import type { Timings } from '../model/timings.ts';
-import { version } from '../model/version.ts';
-import { helpText } from './help.ts';
-import { count } from './layout.ts';
-import { klipperOptionsOf, optionsOf } from './options.ts';
+import type { Timings } from '../timing/timings.ts';
+import { InputError, messageOf } from '../util/errors.ts';
+import { version } from '../util/version.ts';
+import { helpText } from './args/help.ts';
+import { klipperOptionsOf, optionsOf } from './args/options.ts';
+import { type Environment, type Invocation, parseRequest } from './args/parse.ts';
 import { print, printError } from './output.ts';
-import { type Environment, type Invocation, parseRequest } from './parse.ts';
-import type { ServeParameters } from './run.ts';
-import { stopSignals } from './signals.ts';
+import type { ServeParameters } from './serve/run.ts';
+import { stopSignals } from './serve/signals.ts';
+import { count } from './text/layout.ts';
 
 // Runs the command that the arguments name. Each command imports only the modules that it uses,
 // which keeps `--help` fast and a running instance small.
 
 async function run(parameters: Omit<ServeParameters, 'signals'>): Promise<number> {
   const signals = stopSignals();
-  const { serve } = await import('./run.ts');
+  const { serve } = await import('./serve/run.ts');
   return serve({ ...parameters, signals });
 }
 
@@ -42,9 +42,9 @@ async function inspect(
   options: Options,
 ): Promise<string> {
   if (command !== 'plan' && invocation.values.cluster) {
-    return (await import('./inspect-cluster.ts'))[command](invocation, options);
+    return (await import('./inspect/cluster-commands.ts'))[command](invocation, options);
   }
-  return (await import('./inspect.ts'))[command](invocation, options);
+  return (await import('./inspect/commands.ts'))[command](invocation, options);
 }
 
 async function runCommand(invocation: Invocation, timings: Timings): Promise<number> {
@@ -57,8 +57,8 @@ async function runCommand(invocation: Invocation, timings: Timings): Promise<num
       return run({ options, timings, warnings, open });
     case 'demo': {
       const signals = stopSignals();
-      const { prepareDemo } = await import('./demo.ts');
-      const { serve } = await import('./run.ts');
+      const { prepareDemo } = await import('./serve/demo.ts');
+      const { serve } = await import('./serve/run.ts');
       return serve({ ...(await prepareDemo(options)), timings, warnings, open, signals });
     }
     case 'cleanup':

@@ -1,6 +1,6 @@
-import { codeOf, messageOf } from '../model/errors.ts';
-import { printable } from '../model/text.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
+import { printable } from '../util/text.ts';
 
 const STDERR_TIMEOUT_MS = 1000;
 

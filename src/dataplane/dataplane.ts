@@ -1,7 +1,6 @@
 import { type HostLimits, hostLimits } from '../host/limits.ts';
 import type { Family } from '../model/address.ts';
 import type { TransparentSockets } from '../model/client-address.ts';
-import type { Logger } from '../model/log.ts';
 import {
   type BindFailures,
   type FailingPort,
@@ -11,8 +10,9 @@ import {
   type RelayStats,
   serviceId,
 } from '../model/relay.ts';
-import { rateLimitedLog } from '../timing/log-limiter.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { rateLimitedLog } from '../timing/log-limiter.ts';
+import type { Logger } from '../util/log.ts';
 import type { Core } from './cores/core.ts';
 import type { OpenTunnel } from './cores/streams/leg.ts';
 import { Listeners } from './listeners/listeners.ts';

@@ -1,4 +1,4 @@
-import { messageOf } from '../model/errors.ts';
+import { messageOf } from '../util/errors.ts';
 import type { Core, SocketRestorer } from './cores/core.ts';
 import type { Listeners } from './listeners/listeners.ts';
 import type { LivePort } from './policy/live-service.ts';

@@ -1,5 +1,5 @@
 // Turns a failure of iptables, nft, ip or conntrack into a message that says what to do about it.
-import { messageOf } from '../model/errors.ts';
+import { messageOf } from '../util/errors.ts';
 import { ProgramError } from './program.ts';
 
 const CHECK_IPTABLES = 'check that "iptables -t nat -S" works on the host';

@@ -1,7 +1,7 @@
 import type { Family } from '../model/address.ts';
-import type { Logger } from '../model/log.ts';
 import { LogLimiter, ONCE_AN_HOUR } from '../timing/log-limiter.ts';
 import { Loop } from '../timing/loop.ts';
+import type { Logger } from '../util/log.ts';
 import { withAdvice } from './advice.ts';
 import type { Variant } from './iptables.ts';
 import type { ExecOptions } from './program.ts';

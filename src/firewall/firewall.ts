@@ -7,9 +7,9 @@ import type { Hook } from '../model/hook.ts';
 import { withAdvice } from './advice.ts';
 import { HookRules } from './hook-rules.ts';
 import { findIptables } from './iptables.ts';
-import { type FirewallSettings, RuleSyncers } from './rule-syncers.ts';
 import { hostExecOptions, notInstalled, type ExecOptions } from './program.ts';
 import { ReturnRules } from './return-rules.ts';
+import { type FirewallSettings, RuleSyncers } from './rule-syncers.ts';
 import { isValidHook, renderRestore, ruleFor } from './rules.ts';
 import { chooseVariant, readVariants } from './variants.ts';
 

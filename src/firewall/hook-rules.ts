@@ -1,8 +1,8 @@
 import type { Family } from '../model/address.ts';
 import type { Hook } from '../model/hook.ts';
 import { reconcileConntrack } from './conntrack.ts';
-import type { Variant } from './iptables.ts';
 import type { RuleChange, Ruleset } from './family-syncer.ts';
+import type { Variant } from './iptables.ts';
 import type { ExecOptions } from './program.ts';
 import { renderRestore, dnatKey, type Rule, ruleFor } from './rules.ts';
 import { chooseVariant, type VariantState, readVariants } from './variants.ts';

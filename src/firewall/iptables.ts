@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Family } from '../model/address.ts';
-import { codeOf } from '../model/errors.ts';
+import { codeOf } from '../util/errors.ts';
 import { isAnswer, isProgram, run, type ExecOptions } from './program.ts';
 
 /**

@@ -2,8 +2,8 @@
 import { spawn } from 'node:child_process';
 import { accessSync, constants } from 'node:fs';
 import { basename, delimiter, isAbsolute, join } from 'node:path';
-import { printable } from '../model/text.ts';
 import { DeadlineError, withDeadline } from '../timing/deadline.ts';
+import { printable } from '../util/text.ts';
 
 const SBIN = ['/usr/local/sbin', '/usr/sbin', '/sbin'];
 const TIMEOUT_MS = 10_000;

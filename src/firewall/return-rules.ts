@@ -1,6 +1,6 @@
 import type { Family } from '../model/address.ts';
-import type { Iptables, Variant } from './iptables.ts';
 import type { RuleChange, Ruleset } from './family-syncer.ts';
+import type { Iptables, Variant } from './iptables.ts';
 import { type MarkRule, markRuleFor, parseMarkRules, renderMarkRules } from './mark-rule.ts';
 import { type ExecOptions, notInstalled } from './program.ts';
 import { Routing } from './routing.ts';

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { FAMILIES, familyOf } from '../model/address.ts';
-import { groupBy } from '../model/collections.ts';
-import type { Logger } from '../model/log.ts';
 import { LogLimiter, ONCE_AN_HOUR } from '../timing/log-limiter.ts';
 import { Loop } from '../timing/loop.ts';
+import { groupBy } from '../util/collections.ts';
+import type { Logger } from '../util/log.ts';
 import { withAdvice } from './advice.ts';
 import { reconcileConntrack, type Route } from './conntrack.ts';
 import { hostExecOptions, type ExecOptions } from './program.ts';

@@ -11,9 +11,9 @@ import type {
   SavedState,
 } from '../dataplane/saved.ts';
 import type { SocketAddress } from '../model/address.ts';
-import { messageOf } from '../model/errors.ts';
-import { objectOr, parseJson, textOr } from '../model/json.ts';
 import type { Backend, HandoverSummary } from '../model/relay.ts';
+import { messageOf } from '../util/errors.ts';
+import { objectOr, parseJson, textOr } from '../util/json.ts';
 import {
   boolean,
   count,
@@ -25,7 +25,7 @@ import {
   refine,
   type Shape,
   text,
-} from '../model/shape.ts';
+} from '../util/shape.ts';
 
 // The messages of a hand-over, and their validation. docs/formats.md describes them.
 

@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { closeSync, openSync, readdirSync, readlinkSync } from 'node:fs';
 import { unlink } from 'node:fs/promises';
 import { connect, createServer, type Server, type Socket } from 'node:net';
-import { codeOf, messageOf } from '../model/errors.ts';
-import type { Logger } from '../model/log.ts';
 import type { HandoverOutcome, HandoverRelay } from '../model/relay.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
+import type { Logger } from '../util/log.ts';
 import { encodeGreeting, refusalIn, STEP_TIMEOUT_MS } from './format.ts';
 
 // The main thread's part of a hand-over. Each process listens on a Unix socket in the state folder.

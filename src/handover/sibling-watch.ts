@@ -1,9 +1,9 @@
 import { realpathSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
-import { type Description, type Sibling, Siblings } from './siblings.ts';
+import { describe } from '../findings/table.ts';
 import type { Options } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
-import { describe } from '../plan/reasons/table.ts';
+import { type Description, type Sibling, Siblings } from './siblings.ts';
 
 /** Tells apart the installs that share a node, by class and namespace. Empty for the default one. */
 export function scopeOf({ loadBalancerClass, namespace }: Options): string {

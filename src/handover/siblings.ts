@@ -6,8 +6,8 @@ import { createSocket, type Socket as UdpSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect, createServer, type Server, type Socket } from 'node:net';
-import { parseJson } from '../model/json.ts';
-import * as shape from '../model/shape.ts';
+import { parseJson } from '../util/json.ts';
+import * as shape from '../util/shape.ts';
 import { proofAddresses, withoutProof } from './owner-proof.ts';
 
 const VERSION = 1;

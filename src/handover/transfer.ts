@@ -1,8 +1,8 @@
 import { libc } from '../dataplane/cores/splice/libc.ts';
 import type { DataPlane } from '../dataplane/dataplane.ts';
 import type { SavedState } from '../dataplane/saved.ts';
-import { messageOf } from '../model/errors.ts';
 import type { HandoverOutcome } from '../model/relay.ts';
+import { messageOf } from '../util/errors.ts';
 import { Channel } from './channel.ts';
 import { decodeMessage, encodeGreeting, encodeMessage, summaryOf } from './format.ts';
 

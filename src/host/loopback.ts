@@ -1,7 +1,7 @@
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { familyOf } from '../model/address.ts';
-import { codeOf } from '../model/errors.ts';
+import { codeOf } from '../util/errors.ts';
 
 /**
  * Tests for EADDRNOTAVAIL with a bind. The interface list cannot tell: macOS shows loopback as a

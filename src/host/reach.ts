@@ -1,5 +1,5 @@
 import { connect } from 'node:net';
-import { codeOf } from '../model/errors.ts';
+import { codeOf } from '../util/errors.ts';
 
 const KUBELET_PORT = 10_250;
 const TIMEOUT_MS = 1500;

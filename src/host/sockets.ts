@@ -6,15 +6,15 @@ import { createServer } from 'node:net';
 import { endianness } from 'node:os';
 import { type Family, familyOf, fromGroups, parseIp, socketKey } from '../model/address.ts';
 import { isExemptClient } from '../model/client-address.ts';
-import { groupBy } from '../model/collections.ts';
-import { codeOf } from '../model/errors.ts';
 import { coveringAddresses, type OwningProcess, type HostPort } from '../model/host.ts';
+import { groupBy } from '../util/collections.ts';
+import { codeOf } from '../util/errors.ts';
 import { hostAddresses } from './facts.ts';
 
 // Which socket and process has which port, read from /proc as netstat does. Linux only: on other
 // systems the tables are empty.
 
-export interface BoundSocket extends HostPort {
+export interface HostSocket extends HostPort {
   inode: string;
 }
 
@@ -53,8 +53,8 @@ async function readTable(
   file: string,
   protocol: string,
   ports: ReadonlySet<number>,
-): Promise<BoundSocket[]> {
-  const sockets: BoundSocket[] = [];
+): Promise<HostSocket[]> {
+  const sockets: HostSocket[] = [];
   for await (const rows of rowsOf(file)) {
     for (const row of rows) {
       const [, address = '', hexPort = '', state, inode = ''] = ROW.exec(row) ?? [];
@@ -89,7 +89,7 @@ export async function hasTransparentSocket(
 }
 
 /** Returns the socket that would make a bind there fail with EADDRINUSE. */
-export type FindBlocker = (place: HostPort) => BoundSocket | undefined;
+export type FindBlocker = (place: HostPort) => HostSocket | undefined;
 
 /** Looks only at the ports of `places`, and binds nothing. */
 export async function readBlockers(places: HostPort[]): Promise<FindBlocker> {

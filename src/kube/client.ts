@@ -1,10 +1,10 @@
 import http, { type IncomingMessage } from 'node:http';
 import https from 'node:https';
 import { join } from 'node:path';
-import { codeOf } from '../model/errors.ts';
-import { parseJson } from '../model/json.ts';
-import { readBounded } from '../model/streams.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { codeOf } from '../util/errors.ts';
+import { parseJson } from '../util/json.ts';
+import { readBounded } from '../util/streams.ts';
 import { connectOptionsCache } from './connect-options.ts';
 import { type Credentials, CredentialStore } from './credentials.ts';
 import { ApiError } from './errors.ts';

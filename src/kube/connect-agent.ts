@@ -4,8 +4,8 @@ import https from 'node:https';
 import type { Duplex } from 'node:stream';
 import { connect, type ConnectionOptions } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
-import { codeOf, messageOf } from '../model/errors.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
 
 // client-node's agent for HTTP proxies names the proxy in SNI even when that is an address, which
 // Node 26 refuses, and leaves the brackets off an IPv6 server.

@@ -1,6 +1,6 @@
-import { codeOf, messageOf } from '../model/errors.ts';
-import { objectOr, textOr } from '../model/json.ts';
-import { printable } from '../model/text.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
+import { objectOr, textOr } from '../util/json.ts';
+import { printable } from '../util/text.ts';
 
 const MAX_CAUSE = 400;
 const MAX_RETRY_AFTER_S = 60;

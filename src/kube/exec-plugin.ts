@@ -1,9 +1,9 @@
 import { spawn } from 'node:child_process';
 import { isatty } from 'node:tty';
-import { codeOf, messageOf } from '../model/errors.ts';
-import { type JsonObject, listOr, objectOr, parseJson, textOr } from '../model/json.ts';
-import { quote } from '../model/text.ts';
 import { DeadlineError, withDeadline } from '../timing/deadline.ts';
+import { codeOf, messageOf } from '../util/errors.ts';
+import { type JsonObject, listOr, objectOr, parseJson, textOr } from '../util/json.ts';
+import { quote } from '../util/text.ts';
 import { CredentialsError, oneLine } from './errors.ts';
 
 // client-node runs a plugin with no time limit and without KUBERNETES_EXEC_INFO, which some need.

@@ -1,5 +1,5 @@
-import { isObject, type JsonObject } from '../model/json.ts';
-import { quote } from '../model/text.ts';
+import { isObject, type JsonObject } from '../util/json.ts';
+import { quote } from '../util/text.ts';
 
 /** Go sends a header's value in UTF-8, and Node sends each character as one byte. */
 function valuesOf(field: string, value: unknown): string[] {

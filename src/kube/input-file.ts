@@ -1,8 +1,8 @@
 import { constants } from 'node:fs';
 import { open } from 'node:fs/promises';
-import { codeOf, InputError, messageOf } from '../model/errors.ts';
-import { readBounded } from '../model/streams.ts';
-import { printable } from '../model/text.ts';
+import { codeOf, InputError, messageOf } from '../util/errors.ts';
+import { readBounded } from '../util/streams.ts';
+import { printable } from '../util/text.ts';
 
 const CAUSES: Record<string, string> = {
   ENOENT: 'no such file or folder',

@@ -1,5 +1,5 @@
-import { type JsonObject, objectOr, textOr } from '../model/json.ts';
-import { TooLargeError } from '../model/streams.ts';
+import { type JsonObject, objectOr, textOr } from '../util/json.ts';
+import { TooLargeError } from '../util/streams.ts';
 import { sleepUnlessAborted, retryDelayMs } from './backoff.ts';
 import type { KubeClient, Query } from './client.ts';
 import { hasStatus } from './errors.ts';

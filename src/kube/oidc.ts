@@ -1,4 +1,4 @@
-import { type JsonObject, objectOr, parseJson, textOr } from '../model/json.ts';
+import { type JsonObject, objectOr, parseJson, textOr } from '../util/json.ts';
 import { CredentialsError } from './errors.ts';
 import type { IssuedCredential } from './exec-plugin.ts';
 

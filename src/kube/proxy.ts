@@ -1,6 +1,6 @@
 import { isLoopback, isUnicast, parseIp } from '../model/address.ts';
 import { inRanges, parseCidr } from '../model/cidr.ts';
-import { InputError } from '../model/errors.ts';
+import { InputError } from '../util/errors.ts';
 
 const SCHEMES = /^(?:https?|socks5h?):\/\//;
 

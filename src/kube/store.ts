@@ -1,13 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf } from '../model/errors.ts';
-import { type JsonObject, objectOr, textOr } from '../model/json.ts';
+import { messageOf } from '../util/errors.ts';
+import { type JsonObject, objectOr, textOr } from '../util/json.ts';
 import { oneLine } from './errors.ts';
 
 /**
  * Reduces an API object to the fields in use. Returning undefined leaves the object out. So does
  * throwing, and the error is then kept in `problems`.
  */
-export type Reader<T> = (object: JsonObject) => T | undefined;
+export type ObjectParser<T> = (object: JsonObject) => T | undefined;
 
 function keyOf(object: JsonObject): string {
   const { namespace, name } = objectOr(object.metadata);
@@ -31,9 +31,9 @@ export class Store<T> {
   readonly items = new Map<string, T>();
   /** Why each object that could not be read is left out. */
   readonly problems = new Map<string, string>();
-  readonly #read: Reader<T>;
+  readonly #read: ObjectParser<T>;
 
-  constructor(read: Reader<T>) {
+  constructor(read: ObjectParser<T>) {
     this.#read = read;
   }
 

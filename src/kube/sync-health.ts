@@ -1,6 +1,6 @@
-import type { Logger } from '../model/log.ts';
 import type { SourceHealth } from '../model/snapshot.ts';
 import { LogLimiter, ONCE_A_MINUTE } from '../timing/log-limiter.ts';
+import type { Logger } from '../util/log.ts';
 
 /** How current one list is. However its connection flaps, it logs two lines a minute at most. */
 export class SyncHealth {

@@ -1,14 +1,14 @@
 import { addAbortSignal } from 'node:stream';
-import { isObject, objectOr, parseJson, textOr } from '../model/json.ts';
-import type { Logger } from '../model/log.ts';
 import type { SourceHealth } from '../model/snapshot.ts';
 import { withDeadline } from '../timing/deadline.ts';
+import { isObject, objectOr, parseJson, textOr } from '../util/json.ts';
+import type { Logger } from '../util/log.ts';
 import { sleepUnlessAborted, retryDelayMs } from './backoff.ts';
 import type { KubeClient } from './client.ts';
 import { ApiError, explainFailure, hasStatus } from './errors.ts';
 import { LineSplitter } from './lines.ts';
 import { type Collection, listAll, listPage } from './list.ts';
-import { type Reader, Store } from './store.ts';
+import { type ObjectParser, Store } from './store.ts';
 import { SyncHealth } from './sync-health.ts';
 
 const MAX_LINE_MIB = 16;
@@ -25,7 +25,7 @@ export interface WatchTiming {
 const TIMING: WatchTiming = { seconds: 45, graceMs: 5000, shortestMs: 1000 };
 
 interface WatchOptions<T> extends Collection {
-  read: Reader<T>;
+  read: ObjectParser<T>;
   log: Logger;
   /** After the first list, and whenever `items` or `problems` have changed. */
   onChange: () => void;

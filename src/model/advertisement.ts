@@ -1,6 +1,6 @@
+import type { ServiceProtocol } from './address.ts';
 import type { IpMode } from './options.ts';
 import type { Finding } from './report.ts';
-import type { ServiceProtocol } from './address.ts';
 import type { ServiceSummary } from './summary.ts';
 
 /** A port of the Service at one address. Without `error`, this node has the port. */

@@ -1,6 +1,6 @@
-import type { ReportMetrics } from './report-metrics.ts';
 import type { RelayStats } from './relay.ts';
 import type { Finding, Report } from './report.ts';
+import type { ReportMetrics } from './report-metrics.ts';
 import type { SourceHealth } from './snapshot.ts';
 
 /** A running svclb, as the command line and the admin listener see it. */

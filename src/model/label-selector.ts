@@ -1,5 +1,5 @@
-import { InputError } from './errors.ts';
-import { quote } from './text.ts';
+import { InputError } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 
 // Label selectors as `kubectl -l` takes them.
 

@@ -1,5 +1,5 @@
-import type { Requirement } from './label-selector.ts';
 import type { ServiceProtocol } from './address.ts';
+import type { Requirement } from './label-selector.ts';
 import type { ObjectName } from './object-name.ts';
 
 // The part of a snapshot that says which clients may reach this node's pods.

@@ -1,9 +1,9 @@
+import type { LogLevel } from '../util/log.ts';
 import type { SocketAddress } from './address.ts';
 import type { Cidr } from './cidr.ts';
 import type { ClientAddress } from './client-address.ts';
 import type { TypedArguments } from './command-line.ts';
 import type { LabelSelector } from './label-selector.ts';
-import type { LogLevel } from './log.ts';
 import type { PortRange, ReservedPortsEntry } from './reserved-ports.ts';
 import type { AddressSelector } from './selector.ts';
 import type { ServiceName } from './service-name.ts';

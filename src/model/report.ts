@@ -1,9 +1,9 @@
 import type { SocketAddress, ServiceProtocol } from './address.ts';
 import type { Preservation } from './client-address.ts';
 import type { Hook } from './hook.ts';
+import type { ObjectName } from './object-name.ts';
 import type { IpMode, Mode, Via } from './options.ts';
 import type { CoreName } from './relay.ts';
-import type { ObjectName } from './object-name.ts';
 import type { Service, SourceHealth } from './snapshot.ts';
 
 // What `plan`, `status`, `explain` and `/status` show. These JSON fields are a public interface.

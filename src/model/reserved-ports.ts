@@ -1,6 +1,6 @@
+import { InputError } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 import { parsePort, type Protocol } from './address.ts';
-import { InputError } from './errors.ts';
-import { quote } from './text.ts';
 
 // The value of `--reserved-ports`: how it is read, what it adds up to, and how to free one port.
 

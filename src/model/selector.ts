@@ -1,7 +1,7 @@
+import { InputError } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 import { familyOf, isLinkLocal, isUnicast, parseIp } from './address.ts';
 import { type Cidr, parseCidr } from './cidr.ts';
-import { InputError } from './errors.ts';
-import { quote } from './text.ts';
 
 /** One entry of `--bind` or of the `svclb/bind` annotation. */
 export type AddressSelector =

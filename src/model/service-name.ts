@@ -1,6 +1,6 @@
-import { InputError } from './errors.ts';
+import { InputError } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 import type { ObjectName } from './object-name.ts';
-import { quote } from './text.ts';
 
 /** A Service as the command line names it. */
 export interface ServiceName {

@@ -1,9 +1,9 @@
+import type { HostReason } from '../findings/table.ts';
 import { TOLERATIONS_ANNOTATION } from '../model/names.ts';
 import { nameOf } from '../model/object-name.ts';
 import type { Service } from '../model/snapshot.ts';
-import { compareText } from '../model/text.ts';
+import { compareText } from '../util/text.ts';
 import { addressesOn, type PlanContext } from './plan-context.ts';
-import type { HostReason } from './reasons/table.ts';
 import type { ServicePlan } from './types.ts';
 
 // Finds what would surprise someone who replaces k3s's ServiceLB with svclb, as far as the Nodes,

@@ -1,11 +1,11 @@
+import type { HostReason } from '../findings/table.ts';
 import { FAMILIES, familyOf, isLoopback, LOOPBACK } from '../model/address.ts';
 import { inRanges } from '../model/cidr.ts';
 import type { HostAddress, HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
 import { type AddressSelector, selectorText } from '../model/selector.ts';
 import type { ClusterNode, Snapshot } from '../model/snapshot.ts';
-import { compareText } from '../model/text.ts';
-import type { HostReason } from './reasons/table.ts';
+import { compareText } from '../util/text.ts';
 import type { PortPlan } from './types.ts';
 
 // The inputs that every Service's plan shares: the options, the host's addresses and the Nodes.

@@ -1,9 +1,9 @@
-import { groupBy, sameItems } from '../model/collections.ts';
 import type { HostFacts } from '../model/host.ts';
-import type { Options } from '../model/options.ts';
 import { nameOf, type ObjectName } from '../model/object-name.ts';
+import type { Options } from '../model/options.ts';
 import type { Service, Slice, Snapshot } from '../model/snapshot.ts';
-import { compareText } from '../model/text.ts';
+import { groupBy, sameItems } from '../util/collections.ts';
+import { compareText } from '../util/text.ts';
 import { deriveAddresses } from './addresses/derived.ts';
 import { choosePorts } from './conflicts/auto-ports.ts';
 import { type InUse, NOTHING_IN_USE } from './conflicts/in-use.ts';

@@ -1,17 +1,17 @@
+import type { KubeProxyField } from '../findings/listener.ts';
+import type { HostReason, ListenerReason, PortReason, ServiceReason } from '../findings/table.ts';
 import {
   type Family,
   type SocketAddress,
   socketKey,
   type ServiceProtocol,
 } from '../model/address.ts';
-import { cached } from '../model/collections.ts';
 import type { HostPort } from '../model/host.ts';
 import type { IpMode, Via } from '../model/options.ts';
 import type { Backends, Listener, RelayedService } from '../model/relay.ts';
 import type { Guard, LocalAddresses, PortMove, ServiceReport } from '../model/report.ts';
 import type { Service, Snapshot } from '../model/snapshot.ts';
-import type { KubeProxyField } from './reasons/listener.ts';
-import type { HostReason, ListenerReason, PortReason, ServiceReason } from './reasons/table.ts';
+import { cached } from '../util/collections.ts';
 
 // The shape of a plan. A Service has ports, a port has pools, and a pool is a set of listeners that
 // share one list of backends. A draft is a `ServicePlan` before conflicts are resolved.

@@ -1,7 +1,7 @@
 import { formatAddress } from '../model/address.ts';
-import type { LogFields, Logger, LogLevel } from '../model/log.ts';
-import type { Finding, Report, ServiceReport } from '../model/report.ts';
 import { nameOf } from '../model/object-name.ts';
+import type { Finding, Report, ServiceReport } from '../model/report.ts';
+import type { LogFields, Logger, LogLevel } from '../util/log.ts';
 
 /** One change to many Services, such as a lost address, must not flood the log. */
 const MAX_LINES = 50;

@@ -6,9 +6,9 @@ import { socketKey } from '../model/address.ts';
 import type { HostFacts, HostPort } from '../model/host.ts';
 import type { BindFailures, ForeignSockets } from '../model/relay.ts';
 import type { Snapshot } from '../model/snapshot.ts';
+import { busyKeys, wantedListeners } from '../plan/output/listeners.ts';
 import { nodeAddressesOf } from '../plan/plan-context.ts';
 import { hostPodsOf } from '../plan/service/host-network-pods.ts';
-import { busyKeys, wantedListeners } from '../plan/output/listeners.ts';
 import type { Plan } from '../plan/types.ts';
 import { blockedListeners, hostPortOf } from './inspect-host.ts';
 

@@ -6,6 +6,7 @@
 //
 // A stop leads to draining from any state, and a successor that goes away ends superseded.
 import { EventEmitter } from 'node:events';
+import type { Regression } from '../findings/update.ts';
 import { SiblingWatch } from '../handover/sibling-watch.ts';
 import type { Description } from '../handover/siblings.ts';
 import { lowestAllowedPort } from '../host/sockets.ts';
@@ -14,7 +15,6 @@ import type { BindFailures } from '../model/relay.ts';
 import type { Snapshot } from '../model/snapshot.ts';
 import { boundKeys, busyKeys } from '../plan/output/listeners.ts';
 import { regressionOf } from '../plan/output/regression.ts';
-import type { Regression } from '../plan/reasons/update.ts';
 import type { Plan } from '../plan/types.ts';
 
 /** The actual state: the plan that the data plane has, and which of its binds failed. */

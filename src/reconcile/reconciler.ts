@@ -3,13 +3,13 @@ import type { HostFacts } from '../model/host.ts';
 import type { Options } from '../model/options.ts';
 import type { BindFailures, Relay, RelayedService, RelayPlan } from '../model/relay.ts';
 import type { Snapshot, Source } from '../model/snapshot.ts';
-import { withDeadline } from '../timing/deadline.ts';
-import { Loop } from '../timing/loop.ts';
-import { hostPodsOf } from '../plan/service/host-network-pods.ts';
 import { inUseAfter, NOTHING_IN_USE, withFailedBinds } from '../plan/conflicts/in-use.ts';
 import { relayedServices } from '../plan/output/listeners.ts';
 import { Planner } from '../plan/planner.ts';
+import { hostPodsOf } from '../plan/service/host-network-pods.ts';
 import type { Plan } from '../plan/types.ts';
+import { withDeadline } from '../timing/deadline.ts';
+import { Loop } from '../timing/loop.ts';
 import { HostView } from './host-view.ts';
 import type { Applied, Lifecycle } from './lifecycle.ts';
 
@@ -208,7 +208,9 @@ export class Reconciler {
     if (this.#needsReplan(plan, bindFailures)) return this.#reconcile();
     this.#commit({ snapshot, plan, bindFailures });
     if (hasFailure(bindFailures, 'handover')) this.#siblingPoll.wake(SIBLING_POLL_MS);
-    return Object.values(bindFailures).some(({ kind }) => kind !== 'handover') ? RETRY_MS : Infinity;
+    return Object.values(bindFailures).some(({ kind }) => kind !== 'handover')
+      ? RETRY_MS
+      : Infinity;
   }
 
   #commit(applied: Applied): void {

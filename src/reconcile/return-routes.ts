@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { type FirewallSettings, RuleSyncers } from '../firewall/rule-syncers.ts';
 import { ReturnRules } from '../firewall/return-rules.ts';
+import { type FirewallSettings, RuleSyncers } from '../firewall/rule-syncers.ts';
 import { hasTransparentSocket } from '../host/sockets.ts';
 import { FAMILIES, type Family } from '../model/address.ts';
 import type { PreservationFailures } from '../model/client-address.ts';
 import type { Relay } from '../model/relay.ts';
-import { Loop } from '../timing/loop.ts';
 import { preservedFamilies } from '../plan/service/client-address.ts';
 import type { Plan } from '../plan/types.ts';
+import { Loop } from '../timing/loop.ts';
 
 const POLL_INTERVAL_MS = 1000;
 const EXIT_POLL_INTERVAL_MS = 200;

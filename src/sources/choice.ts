@@ -1,9 +1,9 @@
 import { type LabelSelector, matchesLabels } from '../model/label-selector.ts';
-import { nearest } from '../model/nearest.ts';
-import { isChoosing, type Options } from '../model/options.ts';
 import { nameOf, type ObjectName } from '../model/object-name.ts';
+import { isChoosing, type Options } from '../model/options.ts';
 import type { Service, UnmatchedName } from '../model/snapshot.ts';
-import { compareText } from '../model/text.ts';
+import { nearest } from '../util/nearest.ts';
+import { compareText } from '../util/text.ts';
 
 export type ChoiceOptions = Pick<Options, 'namespace' | 'names' | 'selector'>;
 

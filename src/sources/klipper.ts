@@ -1,9 +1,9 @@
 import { FAMILIES, familyOf, isUnicast, parseIp, parsePort } from '../model/address.ts';
 import { parseCidr } from '../model/cidr.ts';
-import { InputError } from '../model/errors.ts';
 import { SERVICE_NAME_LABEL } from '../model/names.ts';
 import type { Snapshot, Source } from '../model/snapshot.ts';
-import { quote } from '../model/text.ts';
+import { InputError } from '../util/errors.ts';
+import { quote } from '../util/text.ts';
 import { Field } from './objects/field.ts';
 import { readService } from './objects/service.ts';
 import { readSlice } from './objects/slice.ts';

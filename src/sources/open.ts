@@ -1,7 +1,7 @@
 import type { KubeClient } from '../kube/client.ts';
-import type { Logger } from '../model/log.ts';
 import type { Options } from '../model/options.ts';
 import type { Source } from '../model/snapshot.ts';
+import type { Logger } from '../util/log.ts';
 import type { ClusterOptions } from './cluster/source.ts';
 import { ManifestSource } from './manifests/source.ts';
 import { readStandardInput, STDIN } from './manifests/standard-input.ts';

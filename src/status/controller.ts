@@ -1,18 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
+import { describe } from '../findings/table.ts';
 import { Watch } from '../kube/watch.ts';
 import { isOurLoadBalancer } from '../model/ownership.ts';
 import type { Finding } from '../model/report.ts';
 import type { Service } from '../model/snapshot.ts';
-import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
-import { cleanupStatus, type StatusDecision } from './desired-status.ts';
 import { type ClusterObjects, type NodeModeDeps, statusLoop } from './deps.ts';
+import { cleanupStatus, type StatusDecision } from './desired-status.ts';
 import { type CrashedNodes, crashedNodes, nodesInGrace } from './grace.ts';
 import { type Lease, leasesPath, readLease } from './lease.ts';
+import { type TrackedNode, NodeLeaseTracker } from './lease-tracker.ts';
 import { merge } from './merge.ts';
 import { GROUP_LABEL } from './names.ts';
 import { NodeReadiness } from './node-readiness.ts';
-import { type TrackedNode, NodeLeaseTracker } from './lease-tracker.ts';
 import { ServiceWriter } from './service-writer.ts';
 
 const GAP_MS = 100;

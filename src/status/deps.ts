@@ -1,12 +1,12 @@
 // The types and the control loop that the parts of the status publisher share.
 import type { KubeClient } from '../kube/client.ts';
-import { messageOf } from '../model/errors.ts';
 import type { Advertisement } from '../model/advertisement.ts';
-import type { Logger } from '../model/log.ts';
 import type { Options } from '../model/options.ts';
 import type { Snapshot } from '../model/snapshot.ts';
-import type { Timings } from '../model/timings.ts';
 import { Loop, type Step } from '../timing/loop.ts';
+import type { Timings } from '../timing/timings.ts';
+import { messageOf } from '../util/errors.ts';
+import type { Logger } from '../util/log.ts';
 import type { Problems } from './problems.ts';
 
 /** Shutdown waits this long for the API at most. */

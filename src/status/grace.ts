@@ -2,8 +2,8 @@
 // So a node whose Lease has expired keeps such ingress entries for a grace period. To
 // kube-proxy, an entry with no `ipMode` is `VIP` too.
 import { familyOf } from '../model/address.ts';
-import { hasForeignProxy } from '../model/ownership.ts';
 import { nameOf } from '../model/object-name.ts';
+import { hasForeignProxy } from '../model/ownership.ts';
 import { type Ingress, type Service, type Slice, takesTraffic } from '../model/snapshot.ts';
 import { portKey } from './lease-format.ts';
 import type { TrackedNode } from './lease-tracker.ts';

@@ -2,13 +2,13 @@
 // read this format too: see docs/formats.md before any change.
 import { gunzipSync, gzipSync } from 'node:zlib';
 import { parseIp } from '../model/address.ts';
-import { messageOf } from '../model/errors.ts';
 import type { Advertisement } from '../model/advertisement.ts';
 import type { IpMode } from '../model/options.ts';
 import type { Finding } from '../model/report.ts';
-import * as shape from '../model/shape.ts';
-import type { Shape } from '../model/shape.ts';
-import { printable, quote } from '../model/text.ts';
+import { messageOf } from '../util/errors.ts';
+import * as shape from '../util/shape.ts';
+import type { Shape } from '../util/shape.ts';
+import { printable, quote } from '../util/text.ts';
 import { SummaryPacker } from './lease-summary.ts';
 import { joinWords, reasonCode, sanitizeMessage, SharedList } from './lease-text.ts';
 

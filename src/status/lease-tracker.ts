@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
-import { compareText } from '../model/text.ts';
-import type { NodeLeaseTimings } from '../model/timings.ts';
-import { decode, type NodeContent } from './lease-format.ts';
+import type { NodeLeaseTimings } from '../timing/timings.ts';
+import { compareText } from '../util/text.ts';
 import type { Lease } from './lease.ts';
+import { decode, type NodeContent } from './lease-format.ts';
 
 /**
  * Counted from the last renewal. It outlasts the longest CrashLoopBackOff, five minutes. See

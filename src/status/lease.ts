@@ -1,6 +1,6 @@
 // The Lease resource, as both the leader election and the node Leases use it.
 import { collectionPath } from '../kube/list.ts';
-import { objectOr, textOr } from '../model/json.ts';
+import { objectOr, textOr } from '../util/json.ts';
 import { ANNOTATION, type LeaseAnnotations } from './lease-format.ts';
 
 /** A write that takes longer is of no use as a renewal. */

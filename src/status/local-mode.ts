@@ -1,16 +1,10 @@
+import { describe } from '../findings/table.ts';
 import { isLoopback } from '../model/address.ts';
 import type { Advertisement } from '../model/advertisement.ts';
 import { isOurLoadBalancer } from '../model/ownership.ts';
 import type { Finding } from '../model/report.ts';
 import { type Service } from '../model/snapshot.ts';
-import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
-import {
-  type StatusDecision,
-  needsWrite,
-  isOurEntry,
-  statusWithoutOurs,
-} from './desired-status.ts';
 import {
   type ClusterObjects,
   type PublisherDeps,
@@ -18,6 +12,12 @@ import {
   STOP_TIMEOUT_MS,
   type ModePublisher,
 } from './deps.ts';
+import {
+  type StatusDecision,
+  needsWrite,
+  isOurEntry,
+  statusWithoutOurs,
+} from './desired-status.ts';
 import { contentOf, type NodeContent } from './lease-format.ts';
 import { merge } from './merge.ts';
 import { failureTo } from './problems.ts';

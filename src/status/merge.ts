@@ -1,10 +1,11 @@
 // Merges all nodes' advertisements of one Service into its status. Pure: no clock and no I/O.
+import { FINDINGS } from '../findings/table.ts';
 import { FAMILIES, familyOf } from '../model/address.ts';
 import type { Ingress, Service } from '../model/snapshot.ts';
-import { compareText } from '../model/text.ts';
-import { FINDINGS } from '../plan/reasons/table.ts';
-import type { StatusDecision } from './desired-status.ts';
+import { compareText } from '../util/text.ts';
+import { selectCandidates, isPublishable, type AddressCandidate } from './address-selection.ts';
 import { ourCondition, portsCondition } from './condition.ts';
+import type { StatusDecision } from './desired-status.ts';
 import { type CrashedNodes, isCarriedByKubeProxy } from './grace.ts';
 import {
   type StoredAdvertisement,
@@ -12,7 +13,6 @@ import {
   portKey,
   type StoredReason,
 } from './lease-format.ts';
-import { selectCandidates, isPublishable, type AddressCandidate } from './address-selection.ts';
 import type { TrackedNode } from './lease-tracker.ts';
 
 const ERROR_DOMAIN = 'svclb/';

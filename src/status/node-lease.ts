@@ -1,17 +1,17 @@
 import { isDeepStrictEqual } from 'node:util';
+import { describe } from '../findings/table.ts';
 import { hasStatus } from '../kube/errors.ts';
 import { listPage } from '../kube/list.ts';
-import { InputError } from '../model/errors.ts';
 import type { Advertisement } from '../model/advertisement.ts';
-import { objectOr, textOr } from '../model/json.ts';
 import type { Finding } from '../model/report.ts';
-import { compareText, quote } from '../model/text.ts';
 import type { Service } from '../model/snapshot.ts';
-import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
+import { InputError } from '../util/errors.ts';
+import { objectOr, textOr } from '../util/json.ts';
+import { compareText, quote } from '../util/text.ts';
 import { type NodeModeDeps, statusLoop, STOP_TIMEOUT_MS } from './deps.ts';
-import { type Encoded, encode, type LeaseAnnotations } from './lease-format.ts';
 import { LEASE_TIMEOUT_MS, leasesPath, microTime, readLease } from './lease.ts';
+import { type Encoded, encode, type LeaseAnnotations } from './lease-format.ts';
 import { GROUP_LABEL, nodeLeaseName } from './names.ts';
 import { failureTo } from './problems.ts';
 

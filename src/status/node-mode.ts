@@ -1,8 +1,8 @@
 import type { Advertisement } from '../model/advertisement.ts';
+import { StatusController } from './controller.ts';
 import type { ClusterObjects, NodeModeDeps, ModePublisher } from './deps.ts';
 import { LeaderElector } from './leader-election.ts';
 import { NodeLeaseWriter } from './node-lease.ts';
-import { StatusController } from './controller.ts';
 
 /**
  * Publishes status in node mode. Every node writes its advertisements into its own Lease and takes

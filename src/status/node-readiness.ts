@@ -1,5 +1,5 @@
 import { Watch } from '../kube/watch.ts';
-import { type JsonObject, objectOr } from '../model/json.ts';
+import { type JsonObject, objectOr } from '../util/json.ts';
 import type { PublisherDeps } from './deps.ts';
 
 function isReady(node: JsonObject): boolean {

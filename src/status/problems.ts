@@ -1,10 +1,10 @@
+import { describe } from '../findings/table.ts';
 import { explainFailure, hasStatus } from '../kube/errors.ts';
-import { groupBy } from '../model/collections.ts';
-import { InputError } from '../model/errors.ts';
-import type { Logger } from '../model/log.ts';
 import type { Finding } from '../model/report.ts';
-import { describe } from '../plan/reasons/table.ts';
 import { LogLimiter, ONCE_A_MINUTE } from '../timing/log-limiter.ts';
+import { groupBy } from '../util/collections.ts';
+import { InputError } from '../util/errors.ts';
+import type { Logger } from '../util/log.ts';
 
 const SHOWN_PER_CODE = 5;
 

@@ -1,18 +1,18 @@
+import { describe } from '../findings/table.ts';
 import type { KubeClient, RequestOptions } from '../kube/client.ts';
 import { ApiError, hasStatus } from '../kube/errors.ts';
 import { collectionPath } from '../kube/list.ts';
-import { objectOr, textOr } from '../model/json.ts';
-import type { Finding } from '../model/report.ts';
 import { nameOf } from '../model/object-name.ts';
+import type { Finding } from '../model/report.ts';
 import type { Service } from '../model/snapshot.ts';
-import { describe } from '../plan/reasons/table.ts';
 import type { Loop } from '../timing/loop.ts';
-import { type DesiredStatus, type StatusDecision, statusPatch } from './desired-status.ts';
+import { objectOr, textOr } from '../util/json.ts';
 import { PORTS_ERROR } from './condition.ts';
 import { type PublisherDeps, statusLoop } from './deps.ts';
+import { type DesiredStatus, type StatusDecision, statusPatch } from './desired-status.ts';
 import { EventPoster } from './events.ts';
-import { WriteSchedule, INCOMPLETE_WAIT_MS } from './write-schedule.ts';
 import { failureTo } from './problems.ts';
+import { WriteSchedule, INCOMPLETE_WAIT_MS } from './write-schedule.ts';
 
 /** At most this many writes are in flight, and as many begin in each `GAP_MS`: 100 a second. */
 export const MAX_CONCURRENT_WRITES = 10;

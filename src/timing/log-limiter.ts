@@ -1,4 +1,4 @@
-import type { Logger, LogLevel } from '../model/log.ts';
+import type { Logger, LogLevel } from '../util/log.ts';
 
 /** Bounds the lines, and the memory, when the keys all differ. */
 const MAX_KEYS = 20;

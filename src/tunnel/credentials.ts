@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { MessageChannel, type MessagePort } from 'node:worker_threads';
 import type { KubeClient } from '../kube/client.ts';
 import type { Credentials } from '../kube/credentials.ts';
-import { messageOf } from '../model/errors.ts';
+import { messageOf } from '../util/errors.ts';
 import { TunnelError } from './failure.ts';
 
 // Credentials may come from a file or a plugin, so the main thread fetches them for the relay thread.

@@ -1,9 +1,9 @@
 import type { IncomingMessage } from 'node:http';
 import { ApiError, explainFailure } from '../kube/errors.ts';
-import { codeOf } from '../model/errors.ts';
-import { parseJson } from '../model/json.ts';
 import { TUNNEL_CODES } from '../model/relay.ts';
-import { printable } from '../model/text.ts';
+import { codeOf } from '../util/errors.ts';
+import { parseJson } from '../util/json.ts';
+import { printable } from '../util/text.ts';
 
 /** Why a tunnel did not open, or ended early. */
 export class TunnelError extends Error {

@@ -2,7 +2,7 @@ import { readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { startProbeFiles } from '../../src/admin/probe-files.ts';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import type { Instance } from '../../src/model/instance.ts';
 import { onCleanup, recordingLog, silentLog, tempDir, tempFile } from '../support/index.ts';
 import { fakeInstance } from './instance.ts';

@@ -2,8 +2,8 @@
 import { readFileSync } from 'node:fs';
 import { load } from 'js-yaml';
 import { expect, test } from 'vitest';
-import { flagsOf } from '../../src/cli/flags.ts';
-import { version } from '../../src/model/version.ts';
+import { flagsOf } from '../../src/cli/args/flags.ts';
+import { version } from '../../src/util/version.ts';
 
 const SET_BY_THE_CHART = ['node-name', 'probe-dir', 'state-dir'];
 const LOCAL_MODE = ['selector', 'map-port', 'auto-ports', 'own-addresses'];

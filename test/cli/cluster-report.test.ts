@@ -1,9 +1,9 @@
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
-import { renderClusterExplanation, renderClusterStatus } from '../../src/cli/cluster-text.ts';
-import { plain } from '../../src/cli/layout.ts';
-import { clusterReport } from '../../src/cluster/report.ts';
-import { checkSourceInCluster } from '../../src/cluster/source-check.ts';
+import { renderClusterExplanation, renderClusterStatus } from '../../src/cli/text/cluster.ts';
+import { plain } from '../../src/cli/text/layout.ts';
+import { clusterReport } from '../../src/cluster-report/report.ts';
+import { checkSourceInCluster } from '../../src/cluster-report/source-check.ts';
 import { socketKey } from '../../src/model/address.ts';
 import { advertisementsOf } from '../../src/plan/output/advertisements.ts';
 import { metricsOf } from '../../src/plan/output/metrics.ts';

@@ -2,11 +2,11 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { METRICS } from '../../src/admin/metrics.ts';
 import { ROUTES } from '../../src/admin/routes.ts';
-import { COMMAND_NAMES, COMMANDS } from '../../src/cli/commands.ts';
-import { FLAG_NAMES, flagOf, synopsisOf } from '../../src/cli/flags.ts';
+import { COMMAND_NAMES, COMMANDS } from '../../src/cli/args/commands.ts';
+import { FLAG_NAMES, flagOf, synopsisOf } from '../../src/cli/args/flags.ts';
 import { ANNOTATIONS, SOURCE_RANGES_ANNOTATION } from '../../src/model/names.ts';
 import { REFUSAL_REASONS } from '../../src/model/relay.ts';
-import { FINDINGS } from '../../src/plan/reasons/table.ts';
+import { FINDINGS } from '../../src/findings/table.ts';
 
 const read = (path: string) => readFileSync(path, 'utf8');
 

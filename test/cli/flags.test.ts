@@ -1,12 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { COMMAND_NAMES } from '../../src/cli/commands.ts';
-import { FLAG_NAMES, type FlagName, flagsOf, variableOf } from '../../src/cli/flags.ts';
-import { helpText } from '../../src/cli/help.ts';
-import { klipperOptionsOf, optionsOf } from '../../src/cli/options.ts';
-import { type Environment, parseRequest } from '../../src/cli/parse.ts';
-import { InputError } from '../../src/model/errors.ts';
-import { printable } from '../../src/model/text.ts';
+import { COMMAND_NAMES } from '../../src/cli/args/commands.ts';
+import { FLAG_NAMES, type FlagName, flagsOf, variableOf } from '../../src/cli/args/flags.ts';
+import { helpText } from '../../src/cli/args/help.ts';
+import { klipperOptionsOf, optionsOf } from '../../src/cli/args/options.ts';
+import { type Environment, parseRequest } from '../../src/cli/args/parse.ts';
+import { InputError } from '../../src/util/errors.ts';
+import { printable } from '../../src/util/text.ts';
 
 function invocation(line: string | string[], env: Environment = {}) {
   const args = typeof line === 'string' ? line.split(' ').filter(Boolean) : line;

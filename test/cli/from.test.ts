@@ -1,7 +1,7 @@
 // `explain --from` where svclb does not simply relay.
 import { describe, expect, test } from 'vitest';
-import { renderExplanation } from '../../src/cli/explanation.ts';
-import { plain } from '../../src/cli/layout.ts';
+import { renderExplanation } from '../../src/cli/text/explanation.ts';
+import { plain } from '../../src/cli/text/layout.ts';
 import { checkSource } from '../../src/plan/output/source-check.ts';
 import { planned, service, slice, tcp } from '../plan/fixtures.ts';
 

@@ -1,8 +1,8 @@
 import { Writable } from 'node:stream';
 import { stripVTControlCharacters } from 'node:util';
 import { expect, test } from 'vitest';
-import { LOG_BUFFER_BYTES, LogSink } from '../../src/cli/log-sink.ts';
-import { createLogger } from '../../src/cli/log.ts';
+import { LOG_BUFFER_BYTES, LogSink } from '../../src/cli/log/sink.ts';
+import { createLogger } from '../../src/cli/log/logger.ts';
 
 function logging(logFormat: 'text' | 'json', isTTY = false) {
   const reader = { text: '', stalled: false, resume: () => {} };

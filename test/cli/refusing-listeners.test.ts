@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { renderExplanation } from '../../src/cli/explanation.ts';
-import { plain } from '../../src/cli/layout.ts';
-import { renderPlan, renderStatus } from '../../src/cli/overview.ts';
+import { renderExplanation } from '../../src/cli/text/explanation.ts';
+import { plain } from '../../src/cli/text/layout.ts';
+import { renderPlan, renderStatus } from '../../src/cli/text/overview.ts';
 import { socketKey } from '../../src/model/address.ts';
 import { checkSource } from '../../src/plan/output/source-check.ts';
 import { planned, service, slice, tcp } from '../plan/fixtures.ts';

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { optionsOf } from '../../src/cli/options.ts';
-import { parseRequest } from '../../src/cli/parse.ts';
+import { optionsOf } from '../../src/cli/args/options.ts';
+import { parseRequest } from '../../src/cli/args/parse.ts';
 import { reservedPortsWithout } from '../../src/model/reserved-ports.ts';
 import { planned, service, tcp } from '../plan/fixtures.ts';
 

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { nameOf } from '../../src/model/object-name.ts';
 import { freePort, manifest, runSvclb, serviceWith, startSvclb } from '../support/index.ts';
-import { parseRequest } from '../../src/cli/parse.ts';
-import { serviceNamed } from '../../src/cli/operand.ts';
+import { parseRequest } from '../../src/cli/args/parse.ts';
+import { serviceNamed } from '../../src/cli/inspect/operand.ts';
 
 const KINDS = ['', 'svc/', 'service/', 'services/'];
 const SPELLINGS = KINDS.flatMap((kind) => [`${kind}web`, `${kind}shop/web`]);

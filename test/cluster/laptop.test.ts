@@ -1,6 +1,6 @@
 // A developer with no root, on a host beside a real API server.
 import { describe, expect, test, vi } from 'vitest';
-import { FINDINGS } from '../../src/plan/reasons/table.ts';
+import { FINDINGS } from '../../src/findings/table.ts';
 import { startCluster } from '../lab/index.ts';
 import { askBoth, askTcp, openTcp, startBackend, waitFor } from '../support/index.ts';
 import { createLaptop, findingsOf, type Laptop } from './laptop.ts';

@@ -1,5 +1,5 @@
 import { test } from 'vitest';
-import { compareText } from '../../src/model/text.ts';
+import { compareText } from '../../src/util/text.ts';
 import { cable, Host } from '../lab/index.ts';
 import {
   askBoth,

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { beforeAll, expect, test } from 'vitest';
-import { version } from '../../src/model/version.ts';
+import { version } from '../../src/util/version.ts';
 import { buildImage, exportImages, IMAGE, NODE_VERSION, runInImage } from './images.ts';
 
 beforeAll(async () => {

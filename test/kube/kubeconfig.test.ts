@@ -3,7 +3,7 @@ import { delimiter, dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { KubeClient } from '../../src/kube/client.ts';
 import { chooseTarget } from '../../src/kube/kubeconfig.ts';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import { tempDir, tempFile } from '../support/index.ts';
 import { kubeconfigText } from './fake-api.ts';
 

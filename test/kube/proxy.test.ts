@@ -6,7 +6,7 @@ import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
 import { KubeClient } from '../../src/kube/client.ts';
 import { proxyFromEnvironment } from '../../src/kube/proxy.ts';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import { tempFile } from '../support/index.ts';
 import { kubeconfigText } from './fake-api.ts';
 

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { isLinkLocal, isUnicast, parseIp, parsePort } from '../../src/model/address.ts';
 import { inRanges, parseCidr } from '../../src/model/cidr.ts';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import { parseSelectors } from '../../src/model/selector.ts';
 
 const RUNS = { seed: 1, numRuns: 2000 };

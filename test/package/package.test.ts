@@ -3,7 +3,7 @@ import { isBuiltin } from 'node:module';
 import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { version } from '../../src/model/version.ts';
+import { version } from '../../src/util/version.ts';
 import {
   askTcp,
   askUdp,

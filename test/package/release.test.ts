@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { version } from '../../src/model/version.ts';
+import { version } from '../../src/util/version.ts';
 import { exec, requireProgram, run, tempDir } from '../support/index.ts';
 import { copyRepository } from './repository.ts';
 

@@ -1,7 +1,7 @@
 // Nodes keep an image whose tag they already have, so a version that is reused never reaches them.
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { version } from '../../src/model/version.ts';
+import { version } from '../../src/util/version.ts';
 import { RELEASE } from '../handover/release.ts';
 
 const read = (path: string): string => readFileSync(path, 'utf8');

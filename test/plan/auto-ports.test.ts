@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { followChanges } from '../../src/cli/changes.ts';
-import { renderHosts } from '../../src/cli/hosts.ts';
+import { followChanges } from '../../src/cli/text/changes.ts';
+import { renderHosts } from '../../src/cli/text/hosts.ts';
 import { deriveAddresses } from '../../src/plan/addresses/derived.ts';
 import { inUseAfter, NOTHING_IN_USE, withFailedBinds } from '../../src/plan/conflicts/in-use.ts';
 import { wantedListeners } from '../../src/plan/output/listeners.ts';

@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
-import { describe } from '../../src/plan/reasons/table.ts';
+import { describe } from '../../src/findings/table.ts';
 import { abnormalCloseError, errorFromResponse, podFailureOf } from '../../src/tunnel/failure.ts';
 import { ON_NODE } from './fixtures.ts';
 

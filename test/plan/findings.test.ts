@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { advertisementsOf } from '../../src/plan/output/advertisements.ts';
 import { diagnose } from '../../src/plan/output/diagnosis.ts';
 import { Planner } from '../../src/plan/planner.ts';
-import { FINDINGS } from '../../src/plan/reasons/table.ts';
+import { FINDINGS } from '../../src/findings/table.ts';
 import { REASON_CODE } from '../../src/status/lease-text.ts';
 import { HOST, ON_NODE, planned, service, slice, snapshotOf, tcp } from './fixtures.ts';
 

@@ -1,8 +1,8 @@
 // What the policies mean is in network-policy-property.test.ts. These are the cases around that.
 import { describe, expect, test } from 'vitest';
-import { renderExplanation } from '../../src/cli/explanation.ts';
-import { plain } from '../../src/cli/layout.ts';
-import { renderPlan } from '../../src/cli/overview.ts';
+import { renderExplanation } from '../../src/cli/text/explanation.ts';
+import { plain } from '../../src/cli/text/layout.ts';
+import { renderPlan } from '../../src/cli/text/overview.ts';
 import { inRanges, parseCidrs } from '../../src/model/cidr.ts';
 import { relayedServices } from '../../src/plan/output/listeners.ts';
 import { checkSource } from '../../src/plan/output/source-check.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import { klipperSource } from '../../src/sources/klipper.ts';
 
 const ENV = { SRC_PORT: '80', DEST_PROTO: 'TCP', DEST_PORT: '30080', DEST_IPS: '10.43.0.5' };

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { InputError } from '../../src/model/errors.ts';
+import { InputError } from '../../src/util/errors.ts';
 import { Choice } from '../../src/sources/choice.ts';
 import { Merger } from '../../src/sources/manifests/merge.ts';
 import { parseManifest } from '../../src/sources/manifests/parse.ts';

@@ -165,12 +165,10 @@ describe('as input', () => {
         fc
           .tuple(fc.constantFrom(...Object.keys(good)), fc.string({ unit: 'binary' }))
           .map(([name, text]) => ({ ...good, [name]: text })),
-        fc
-          .nat(100)
-          .map((length) => ({
-            ...good,
-            'svclb/holdings': good['svclb/holdings'].slice(0, length),
-          })),
+        fc.nat(100).map((length) => ({
+          ...good,
+          'svclb/holdings': good['svclb/holdings'].slice(0, length),
+        })),
       );
       const service = web({ ports: [{ name: '', port: 80, protocol: 'TCP' }] });
       fc.assert(

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { DEFAULT_TIMINGS } from '../../src/model/timings.ts';
+import { DEFAULT_TIMINGS } from '../../src/timing/timings.ts';
 import { encode } from '../../src/status/lease-format.ts';
 import type { Lease } from '../../src/status/lease.ts';
 import { NodeLeaseTracker } from '../../src/status/lease-tracker.ts';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { readSync } from 'node:fs';
 import { isIPv6, type Socket } from 'node:net';
 import { isLoopback, LOOPBACK, familyOf } from '../../src/model/address.ts';
-import { codeOf } from '../../src/model/errors.ts';
+import { codeOf } from '../../src/util/errors.ts';
 import { onCleanup } from './cleanup.ts';
 import { addressOf, here, type Network, type Target } from './network.ts';
 

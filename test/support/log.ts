@@ -1,4 +1,4 @@
-import type { LogFields, Logger, LogLevel } from '../../src/model/log.ts';
+import type { LogFields, Logger, LogLevel } from '../../src/util/log.ts';
 
 export interface LogLine {
   level: LogLevel;

@@ -2,7 +2,7 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
 import { BUNDLE_OPTIONS } from '../../.config/bundle-options.js';
-import type { Timings } from '../../src/model/timings.ts';
+import type { Timings } from '../../src/timing/timings.ts';
 import { tempDir } from './files.ts';
 
 /**

@@ -1,6 +1,6 @@
 // src/main.ts with other timings. short-timings.ts bundles it, and fills them in.
 import { runCommandLine } from '../../src/cli/dispatch.ts';
-import type { Timings } from '../../src/model/timings.ts';
+import type { Timings } from '../../src/timing/timings.ts';
 
 declare const TIMINGS: Timings;
 

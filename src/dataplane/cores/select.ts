@@ -1,6 +1,6 @@
-import { messageOf } from '../../model/errors.ts';
-import type { Logger } from '../../model/log.ts';
 import type { RelaySettings } from '../../model/relay.ts';
+import { messageOf } from '../../util/errors.ts';
+import type { Logger } from '../../util/log.ts';
 import type { Core } from './core.ts';
 import { zeroCopyCore } from './handles/core.ts';
 import { selfTest } from './self-test.ts';

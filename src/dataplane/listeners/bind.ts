@@ -1,8 +1,8 @@
 import { connect } from 'node:net';
 import { setImmediate } from 'node:timers/promises';
 import { familyOf, type Protocol, type SocketAddress } from '../../model/address.ts';
-import { codeOf, messageOf } from '../../model/errors.ts';
 import type { BindFailure } from '../../model/relay.ts';
+import { codeOf, messageOf } from '../../util/errors.ts';
 import type { TransferableSocket, SavedFlow, Saver } from '../saved.ts';
 
 // Binding a listener's address without taking clients from another program.

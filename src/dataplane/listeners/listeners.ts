@@ -1,8 +1,8 @@
 import { setImmediate } from 'node:timers/promises';
 import { socketKey } from '../../model/address.ts';
 import type { BindFailures, Listener, RelayPlan } from '../../model/relay.ts';
-import type { Saver } from '../saved.ts';
 import type { LivePool } from '../policy/live-service.ts';
+import type { Saver } from '../saved.ts';
 import { type HoldOff, type ListenerOptions, LiveListener } from './listener.ts';
 
 /** After binding for this long, we yield to the event loop so that traffic is not stalled. */

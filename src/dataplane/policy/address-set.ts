@@ -1,6 +1,6 @@
 import { isMapped, toGroups } from '../../model/address.ts';
 import { parseCidr } from '../../model/cidr.ts';
-import { cached } from '../../model/collections.ts';
+import { cached } from '../../util/collections.ts';
 
 /** IPv6 addresses are numbered after all of IPv4, so that one sorted list holds both families. */
 const FIRST_IPV6 = 1n << 32n;

@@ -1,6 +1,6 @@
 import { familyOf, isLinkLocal, type SocketAddress, toGroups } from '../../model/address.ts';
-import type { Logger, LogLevel } from '../../model/log.ts';
 import type { RefusalReason } from '../../model/relay.ts';
+import type { Logger, LogLevel } from '../../util/log.ts';
 import { AddressSet } from './address-set.ts';
 import type { LiveBackend } from './backend.ts';
 import type { Balancer } from './balancer.ts';

@@ -1,8 +1,8 @@
 import type { Backend } from '../../model/relay.ts';
+import type { Tuning } from '../tuning.ts';
 import type { LiveBackend } from './backend.ts';
 import { IdleTable, Partition } from './idle-table.ts';
 import type { LivePool, LivePort } from './live-service.ts';
-import type { Tuning } from '../tuning.ts';
 
 export const NONE_EXCLUDED: readonly LiveBackend[] = [];
 

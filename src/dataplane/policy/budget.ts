@@ -1,6 +1,6 @@
 import type { HostLimits } from '../../host/limits.ts';
-import { codeOf } from '../../model/errors.ts';
 import type { RelaySettings } from '../../model/relay.ts';
+import { codeOf } from '../../util/errors.ts';
 
 /** Left for API watches, the admin listener, iptables, the splice core's pipes and Node itself. */
 const RESERVED_DESCRIPTORS = 96;

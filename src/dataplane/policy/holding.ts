@@ -1,5 +1,5 @@
-import type { LogFields } from '../../model/log.ts';
 import type { PortStats } from '../../model/relay.ts';
+import type { LogFields } from '../../util/log.ts';
 import type { LiveBackend } from './backend.ts';
 import type { Held } from './usage.ts';
 

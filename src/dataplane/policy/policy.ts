@@ -1,4 +1,4 @@
-import type { Logger } from '../../model/log.ts';
+import type { Logger } from '../../util/log.ts';
 import type { Tuning } from '../tuning.ts';
 import type { Admission } from './admission.ts';
 import type { Balancer } from './balancer.ts';

@@ -1,6 +1,6 @@
 import { formatAddress, type SocketAddress, socketKey } from '../../model/address.ts';
-import { codeOf, messageOf } from '../../model/errors.ts';
 import type { Backend, DialFailure, RefusalReason } from '../../model/relay.ts';
+import { codeOf, messageOf } from '../../util/errors.ts';
 import type { SocketRestorer } from '../cores/core.ts';
 import type { Frontend } from '../listeners/listener.ts';
 import type { LiveBackend } from '../policy/backend.ts';

@@ -1,6 +1,9 @@
 import type { SocketAddress } from '../../model/address.ts';
 import type { SocketRestorer } from '../cores/core.ts';
 import type { Frontend } from '../listeners/listener.ts';
+import type { LiveBackend } from '../policy/backend.ts';
+import type { TicketHolder } from '../policy/holding.ts';
+import type { Ticket } from '../policy/ticket.ts';
 import type { SavedConnection, Saver } from '../saved.ts';
 import {
   type KeepAlive,
@@ -8,9 +11,6 @@ import {
   REMOVED_BACKEND_KEEPALIVE,
   type Tuning,
 } from '../tuning.ts';
-import type { LiveBackend } from '../policy/backend.ts';
-import type { TicketHolder } from '../policy/holding.ts';
-import type { Ticket } from '../policy/ticket.ts';
 import { BackendDialer, type DialerOwner, type DialerRuntime } from './backend-dialer.ts';
 import { Direction, type DirectionOwner } from './direction.ts';
 import { abortLeg, type Leg, LegOwner } from './leg.ts';

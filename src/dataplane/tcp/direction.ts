@@ -1,4 +1,4 @@
-import { codeOf } from '../../model/errors.ts';
+import { codeOf } from '../../util/errors.ts';
 import type { RunQueue, Task } from '../policy/scheduler.ts';
 import type { Ticket } from '../policy/ticket.ts';
 import type { SavedDirection, Saver } from '../saved.ts';

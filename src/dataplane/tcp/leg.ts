@@ -1,5 +1,5 @@
 import type { SocketAddress } from '../../model/address.ts';
-import { codeOf } from '../../model/errors.ts';
+import { codeOf } from '../../util/errors.ts';
 import type { Task } from '../policy/scheduler.ts';
 import type { TransferableSocket } from '../saved.ts';
 import type { KeepAlive } from '../tuning.ts';

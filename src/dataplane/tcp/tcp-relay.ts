@@ -1,6 +1,6 @@
 import { formatAddress, type SocketAddress } from '../../model/address.ts';
-import { messageOf } from '../../model/errors.ts';
 import type { Backend } from '../../model/relay.ts';
+import { messageOf } from '../../util/errors.ts';
 import type { Core, SocketRestorer } from '../cores/core.ts';
 import { dialTunnel, type OpenTunnel } from '../cores/streams/leg.ts';
 import type { BoundSocket } from '../listeners/bind.ts';

@@ -1,8 +1,8 @@
 import { setImmediate } from 'node:timers/promises';
 import type { MessagePort } from 'node:worker_threads';
 import type { Family } from '../../model/address.ts';
-import type { LogFields, Logger, LogLevel } from '../../model/log.ts';
 import type { HandoverOutcome, PortStats, RelaySettings, RelayStats } from '../../model/relay.ts';
+import type { LogFields, Logger, LogLevel } from '../../util/log.ts';
 import type { DataPlane } from '../dataplane.ts';
 import type { PlanChange } from './plan-change.ts';
 

@@ -1,7 +1,6 @@
 import { type MessagePort, Worker } from 'node:worker_threads';
 import type { Family } from '../../model/address.ts';
 import type { TransparentSockets } from '../../model/client-address.ts';
-import type { Logger } from '../../model/log.ts';
 import type {
   BindFailures,
   CoreName,
@@ -15,8 +14,9 @@ import type {
   RelayStats,
 } from '../../model/relay.ts';
 import { DeadlineError, withDeadline } from '../../timing/deadline.ts';
-import { PlanDiffer } from './plan-change.ts';
+import type { Logger } from '../../util/log.ts';
 import type { Call, FromThread, ThreadData } from './calls.ts';
+import { PlanDiffer } from './plan-change.ts';
 
 /** V8 would let the young generation grow to 48 MiB under load, and keep it. */
 const YOUNG_GENERATION_MIB = 12;

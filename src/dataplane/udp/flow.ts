@@ -1,6 +1,6 @@
 import { getSystemErrorName } from 'node:util';
 import { formatAddress, type SocketAddress } from '../../model/address.ts';
-import { codeOf, messageOf } from '../../model/errors.ts';
+import { codeOf, messageOf } from '../../util/errors.ts';
 import type { Core, SocketRestorer } from '../cores/core.ts';
 import type { TrackedFlow } from '../policy/admission.ts';
 import type { LiveBackend } from '../policy/backend.ts';

@@ -1,5 +1,5 @@
 import { formatAddress, type SocketAddress } from '../../model/address.ts';
-import { codeOf, messageOf } from '../../model/errors.ts';
+import { codeOf, messageOf } from '../../util/errors.ts';
 import type { Core, SocketRestorer } from '../cores/core.ts';
 import type { BoundSocket } from '../listeners/bind.ts';
 import type { Frontend } from '../listeners/listener.ts';

@@ -1,7 +1,7 @@
 import { isLoopback } from '../../model/address.ts';
 import { nameOf } from '../../model/object-name.ts';
 import type { Service } from '../../model/snapshot.ts';
-import { compareText } from '../../model/text.ts';
+import { compareText } from '../../util/text.ts';
 import { hash } from '../hash.ts';
 
 // `--own-addresses`: a loopback address for each Service, derived from its name.

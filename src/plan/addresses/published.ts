@@ -1,8 +1,8 @@
+import type { VipObstacle } from '../../findings/service.ts';
 import { familyOf, isLoopback, LOOPBACK } from '../../model/address.ts';
 import type { IpMode } from '../../model/options.ts';
 import type { Service, ServicePort } from '../../model/snapshot.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
-import type { VipObstacle } from '../reasons/service.ts';
 import type { Annotations } from '../service/annotations.ts';
 import type { PublishedAddress } from '../types.ts';
 import { hookTarget, type ServedAddress } from './served.ts';

@@ -1,3 +1,4 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import { familyOf, isLoopback, isUnicast, LOOPBACK, parseIp } from '../../model/address.ts';
 import { type Cidr, hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
 import { usesHooks } from '../../model/options.ts';
@@ -10,7 +11,6 @@ import {
   selects,
   sortAddresses,
 } from '../plan-context.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 
 // The addresses on which a Service is served: those of `--bind`, narrowed by the `svclb/bind`
 // annotation, and those of `spec.externalIPs` that this host may take.

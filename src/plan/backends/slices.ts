@@ -6,7 +6,7 @@ import {
   type ServicePort,
   type Slice,
 } from '../../model/snapshot.ts';
-import { compareText } from '../../model/text.ts';
+import { compareText } from '../../util/text.ts';
 
 // Merges a Service's EndpointSlices into one list of endpoints for each Service port.
 //

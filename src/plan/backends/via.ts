@@ -1,8 +1,8 @@
+import type { PortReason } from '../../findings/table.ts';
 import type { Via } from '../../model/options.ts';
 import type { Backends, SharedBackend } from '../../model/relay.ts';
 import type { ClusterNode, Service, ServicePort } from '../../model/snapshot.ts';
 import { nodeAddressesOf, type PlanContext } from '../plan-context.ts';
-import type { PortReason } from '../reasons/table.ts';
 import type { Target } from './slices.ts';
 import type { EndpointSelection } from './topology.ts';
 

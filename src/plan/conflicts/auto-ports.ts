@@ -1,10 +1,10 @@
 import { socketKey } from '../../model/address.ts';
-import { cached, groupBy } from '../../model/collections.ts';
+import { nameOf } from '../../model/object-name.ts';
 import type { Options } from '../../model/options.ts';
 import type { PortMove } from '../../model/report.ts';
-import { nameOf } from '../../model/object-name.ts';
 import type { Slice } from '../../model/snapshot.ts';
-import { compareText } from '../../model/text.ts';
+import { cached, groupBy } from '../../util/collections.ts';
+import { compareText } from '../../util/text.ts';
 import { hasDedicatedIp } from '../addresses/load-balancer-ip.ts';
 import { hash } from '../hash.ts';
 import type { PortMoves } from '../plan-context.ts';

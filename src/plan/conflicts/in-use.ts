@@ -1,6 +1,6 @@
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import type { BindFailures } from '../../model/relay.ts';
 import type { PortMove } from '../../model/report.ts';
-import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import { type Claim, claimsOf, isWanted, type Plan } from '../types.ts';
 
 // The feedback from applying one plan to the next. With it, a port or an address stays where it is

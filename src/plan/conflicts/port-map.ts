@@ -1,6 +1,6 @@
-import { nearest } from '../../model/nearest.ts';
+import type { HostReason } from '../../findings/table.ts';
 import type { Options } from '../../model/options.ts';
-import type { HostReason } from '../reasons/table.ts';
+import { nearest } from '../../util/nearest.ts';
 import type { ServicePlan } from '../types.ts';
 import { portId } from './in-use.ts';
 

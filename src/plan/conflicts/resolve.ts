@@ -1,8 +1,8 @@
 import { type SocketAddress, socketKey } from '../../model/address.ts';
-import { cached } from '../../model/collections.ts';
-import { backendOf, type SharedBackend } from '../../model/relay.ts';
 import { nameOf } from '../../model/object-name.ts';
-import { compareText } from '../../model/text.ts';
+import { backendOf, type SharedBackend } from '../../model/relay.ts';
+import { cached } from '../../util/collections.ts';
+import { compareText } from '../../util/text.ts';
 import { yieldChecker } from '../addresses/load-balancer-ip.ts';
 import type { PlanContext } from '../plan-context.ts';
 import { whyReserved } from '../service/port.ts';

@@ -1,9 +1,9 @@
+import type { ServiceScope } from '../../findings/entry.ts';
+import { describe, entryOf, isError, type ServiceReason } from '../../findings/table.ts';
 import type { AdvertisedAddress, Advertisement } from '../../model/advertisement.ts';
-import { cached } from '../../model/collections.ts';
 import type { Options } from '../../model/options.ts';
 import type { Finding } from '../../model/report.ts';
-import type { ServiceScope } from '../reasons/entry.ts';
-import { describe, entryOf, isError, type ServiceReason } from '../reasons/table.ts';
+import { cached } from '../../util/collections.ts';
 import type { PublishedAddress } from '../types.ts';
 import type { Diagnosis, ServiceDiagnosis } from './diagnosis.ts';
 import type { ListenerDiagnosis, PortDiagnosis } from './port-diagnosis.ts';

@@ -1,12 +1,12 @@
+import { type HostReason, isError, type ServiceReason } from '../../findings/table.ts';
 import { isLoopback } from '../../model/address.ts';
 import type { Preservation } from '../../model/client-address.ts';
-import { groupBy, isSameJson } from '../../model/collections.ts';
+import { nameOf } from '../../model/object-name.ts';
 import type { FailingPort } from '../../model/relay.ts';
 import type { ServiceReport, ServingState } from '../../model/report.ts';
-import { nameOf } from '../../model/object-name.ts';
 import type { Snapshot } from '../../model/snapshot.ts';
 import { combinedState, servingState } from '../../model/states.ts';
-import { type HostReason, isError, type ServiceReason } from '../reasons/table.ts';
+import { groupBy, isSameJson } from '../../util/collections.ts';
 import { remainingPreservation } from '../service/client-address.ts';
 import { type Claim, claimsOf, isWanted, type Plan, type ServicePlan } from '../types.ts';
 import type { Conditions, Observed } from './observed.ts';

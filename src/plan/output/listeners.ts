@@ -1,7 +1,7 @@
-import { cached } from '../../model/collections.ts';
 import type { Hook } from '../../model/hook.ts';
-import type { BindFailures, Pool, RelayedService } from '../../model/relay.ts';
 import { nameOf } from '../../model/object-name.ts';
+import type { BindFailures, Pool, RelayedService } from '../../model/relay.ts';
+import { cached } from '../../util/collections.ts';
 import {
   type Claim,
   claimsOf,

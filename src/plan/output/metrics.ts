@@ -1,6 +1,6 @@
+import { entryOf, isError } from '../../findings/table.ts';
 import type { Advertisement } from '../../model/advertisement.ts';
 import type { PortError, ReportMetrics } from '../../model/report-metrics.ts';
-import { entryOf, isError } from '../reasons/table.ts';
 import type { Diagnosis, ServiceDiagnosis } from './diagnosis.ts';
 import { errorsOf } from './port-diagnosis.ts';
 

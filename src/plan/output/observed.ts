@@ -1,9 +1,9 @@
+import type { HostReason } from '../../findings/table.ts';
 import type { PreservationFailures } from '../../model/client-address.ts';
 import type { FirewallFacts, HookErrors } from '../../model/hook.ts';
 import type { OwningProcess } from '../../model/host.ts';
 import type { BindFailures, CoreName, FailingPort, PortStats } from '../../model/relay.ts';
 import type { Finding, Report } from '../../model/report.ts';
-import type { HostReason } from '../reasons/table.ts';
 
 /** What was observed that can change a Service's state or reasons. Absent means nothing wrong. */
 export interface Conditions {

@@ -1,10 +1,10 @@
+import { PENDING_TEXTS, policiesText, TOO_MANY_RANGES } from '../../findings/network-policy.ts';
 import { familyOf } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidrs } from '../../model/cidr.ts';
-import { groupBy } from '../../model/collections.ts';
 import type { GuardReport, LocalAddresses, PortReport, ServiceReport } from '../../model/report.ts';
 import type { SourceCheck } from '../../model/source-check.ts';
-import { abbreviate } from '../../model/text.ts';
-import { PENDING_TEXTS, policiesText, TOO_MANY_RANGES } from '../reasons/network-policy.ts';
+import { groupBy } from '../../util/collections.ts';
+import { abbreviate } from '../../util/text.ts';
 
 // The second half of `explain --from`: which backends the NetworkPolicies let a client reach.
 

@@ -1,9 +1,9 @@
+import { entryOf, isError, type ListenerReason, type PortReason } from '../../findings/table.ts';
 import { familyOf, isLoopback, LOOPBACK, socketKey, splitSocketKey } from '../../model/address.ts';
-import { cached } from '../../model/collections.ts';
 import type { BindFailures, FailingPort } from '../../model/relay.ts';
 import type { ListenerReport, ServingState } from '../../model/report.ts';
 import { servesSome, servingState } from '../../model/states.ts';
-import { entryOf, isError, type ListenerReason, type PortReason } from '../reasons/table.ts';
+import { cached } from '../../util/collections.ts';
 import type { ListenerPlan, PortPlan, ServicePlan } from '../types.ts';
 import type { Conditions } from './observed.ts';
 

@@ -1,8 +1,8 @@
+import type { Regression } from '../../findings/update.ts';
 import { isLoopback, splitSocketKey } from '../../model/address.ts';
 import type { Options } from '../../model/options.ts';
 import type { ClusterNode } from '../../model/snapshot.ts';
 import { nodeAddressesOf } from '../plan-context.ts';
-import type { Regression } from '../reasons/update.ts';
 import { claimsOf, type Plan } from '../types.ts';
 
 interface UpdateFacts {

@@ -1,5 +1,7 @@
+import type { PortScope, ServiceScope } from '../../findings/entry.ts';
+import { describe } from '../../findings/table.ts';
 import { familyOf, formatAddress } from '../../model/address.ts';
-import { cached, groupBy } from '../../model/collections.ts';
+import { nameOf } from '../../model/object-name.ts';
 import type { Options } from '../../model/options.ts';
 import { backendOf, type PortStats } from '../../model/relay.ts';
 import type {
@@ -10,10 +12,8 @@ import type {
   Report,
   ServiceReport,
 } from '../../model/report.ts';
-import { nameOf } from '../../model/object-name.ts';
 import { portText } from '../../model/snapshot.ts';
-import type { PortScope, ServiceScope } from '../reasons/entry.ts';
-import { describe } from '../reasons/table.ts';
+import { cached, groupBy } from '../../util/collections.ts';
 import type { PortPlan } from '../types.ts';
 import type { Diagnosis, ServiceDiagnosis } from './diagnosis.ts';
 import { hooksOf } from './listeners.ts';

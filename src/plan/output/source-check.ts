@@ -1,3 +1,4 @@
+import { bypassFix, bypassText } from '../../findings/advisory.ts';
 import { familyOf, isLoopback } from '../../model/address.ts';
 import { type Cidr, hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
 import { isExemptClient } from '../../model/client-address.ts';
@@ -5,8 +6,7 @@ import { SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import type { Bypass, ListenerReport, LocalAddresses, ServiceReport } from '../../model/report.ts';
 import type { SourceCheck } from '../../model/source-check.ts';
 import { isLoopbackOnly, isOnLoopback, servesSome } from '../../model/states.ts';
-import { abbreviate } from '../../model/text.ts';
-import { bypassFix, bypassText } from '../reasons/advisory.ts';
+import { abbreviate } from '../../util/text.ts';
 import { checkPolicies } from './policy-check.ts';
 
 // `explain --from`: whether the source ranges let a client in, whether svclb or kube-proxy carries

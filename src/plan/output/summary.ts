@@ -1,10 +1,10 @@
+import type { ServiceScope } from '../../findings/entry.ts';
+import { describe, entryOf, type PortReason, type ServiceReason } from '../../findings/table.ts';
 import { familyOf } from '../../model/address.ts';
 import type { AdvertisedAddress } from '../../model/advertisement.ts';
 import type { ServingState } from '../../model/report.ts';
 import { combinedState, isClosed, isOnLoopback, openListeners } from '../../model/states.ts';
 import type { PortSummary, ServiceSummary } from '../../model/summary.ts';
-import type { ServiceScope } from '../reasons/entry.ts';
-import { describe, entryOf, type PortReason, type ServiceReason } from '../reasons/table.ts';
 import type { ServiceDiagnosis } from './diagnosis.ts';
 import { listenerReports, type PortDiagnosis } from './port-diagnosis.ts';
 import { portFindings } from './report.ts';

@@ -1,8 +1,8 @@
 import { type Cidr, covers, hostRange } from '../../model/cidr.ts';
-import { cached, sameItems } from '../../model/collections.ts';
 import type { IngressRule, NetworkPolicy, PodPeer } from '../../model/network-policy.ts';
-import type { Guard } from '../../model/report.ts';
 import { nameOf } from '../../model/object-name.ts';
+import type { Guard } from '../../model/report.ts';
+import { cached, sameItems } from '../../util/collections.ts';
 import { type Client, matchesPeer, rangesOfRules } from './rules.ts';
 
 /** What a guard depends on beside its policies. A list that has not changed is the same object. */

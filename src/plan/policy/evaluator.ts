@@ -1,9 +1,9 @@
 import type { SocketAddress } from '../../model/address.ts';
-import { cached, groupBy, sameItems } from '../../model/collections.ts';
 import type { LocalPod, NetworkPolicy, PolicyObjects } from '../../model/network-policy.ts';
-import type { Guard, LocalAddresses, PendingCause } from '../../model/report.ts';
 import { nameOf, type ObjectName } from '../../model/object-name.ts';
-import { compareText } from '../../model/text.ts';
+import type { Guard, LocalAddresses, PendingCause } from '../../model/report.ts';
+import { cached, groupBy, sameItems } from '../../util/collections.ts';
+import { compareText } from '../../util/text.ts';
 import { nodeAddressesOf, type PlanContext } from '../plan-context.ts';
 import { Admission, type Surroundings } from './admission.ts';
 import { insideRanges, ownRanges } from './inside.ts';

@@ -1,6 +1,6 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import type { Guard } from '../../model/report.ts';
-import { compareText } from '../../model/text.ts';
-import type { ServiceReason } from '../reasons/table.ts';
+import { compareText } from '../../util/text.ts';
 import type { PortPlan, ServicePlan } from '../types.ts';
 
 function guardsOf(ports: PortPlan[]): Guard[] {

@@ -1,5 +1,4 @@
 import { type Cidr, parseCidrs, subtractRanges } from '../../model/cidr.ts';
-import { cached } from '../../model/collections.ts';
 import { matchesLabels, type Requirement } from '../../model/label-selector.ts';
 import {
   type IngressRule,
@@ -9,6 +8,7 @@ import {
   MAX_BACKEND_RANGES,
   type PodPeer,
 } from '../../model/network-policy.ts';
+import { cached } from '../../util/collections.ts';
 
 // What one ingress rule of a NetworkPolicy means.
 

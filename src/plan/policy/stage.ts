@@ -1,9 +1,9 @@
 import { type SocketAddress, socketKey } from '../../model/address.ts';
-import { cached, sameItems } from '../../model/collections.ts';
 import { enforcesPolicies } from '../../model/options.ts';
 import type { SharedBackend } from '../../model/relay.ts';
 import type { Guard, LocalAddresses } from '../../model/report.ts';
 import { isHandMade, type Service, type Slice, type Snapshot } from '../../model/snapshot.ts';
+import { cached, sameItems } from '../../util/collections.ts';
 import type { PlanContext } from '../plan-context.ts';
 import type { PoolPlan, PortPlan, ServicePlan } from '../types.ts';
 import { Evaluator, type Listing } from './evaluator.ts';

@@ -1,6 +1,6 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import type { Service } from '../../model/snapshot.ts';
 import { behindNat, preferExternalIps } from '../addresses/published.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 import type { ServicePlan } from '../types.ts';
 import type { Annotations } from './annotations.ts';
 

@@ -1,11 +1,11 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import type { ClientAddress } from '../../model/client-address.ts';
-import { messageOf } from '../../model/errors.ts';
 import { ANNOTATION_PREFIX, ANNOTATIONS } from '../../model/names.ts';
-import { nearest } from '../../model/nearest.ts';
 import type { IpMode } from '../../model/options.ts';
 import { type AddressSelector, parseSelectors } from '../../model/selector.ts';
 import { oneOf, readCount, type Parser, readTimeout } from '../../model/values.ts';
-import type { ServiceReason } from '../reasons/table.ts';
+import { messageOf } from '../../util/errors.ts';
+import { nearest } from '../../util/nearest.ts';
 
 type Name = (typeof ANNOTATIONS)[number];
 

@@ -1,6 +1,6 @@
+import type { HostReason } from '../../findings/table.ts';
 import type { Options } from '../../model/options.ts';
 import type { Service, Snapshot } from '../../model/snapshot.ts';
-import type { HostReason } from '../reasons/table.ts';
 
 // The Services that the command line chooses, by name or with `-l`.
 

@@ -1,13 +1,13 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import { type Family, familyOf, isLoopback } from '../../model/address.ts';
 import { hostRange, inRanges, parseCidr } from '../../model/cidr.ts';
 import type { Preservation, PreservationFailures } from '../../model/client-address.ts';
-import { cached } from '../../model/collections.ts';
 import type { HostFacts } from '../../model/host.ts';
 import { usesHooks } from '../../model/options.ts';
 import type { Backends, SharedBackend } from '../../model/relay.ts';
 import { type Slice } from '../../model/snapshot.ts';
+import { cached } from '../../util/collections.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 import {
   listenersOf,
   type Plan,

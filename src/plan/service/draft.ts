@@ -1,8 +1,9 @@
-import { groupBy } from '../../model/collections.ts';
+import type { ServiceReason } from '../../findings/table.ts';
 import { ipModeInEffect } from '../../model/ip-mode.ts';
 import { isChoosing, usesHooks } from '../../model/options.ts';
 import { hasForeignProxy, isOurLoadBalancer, ourExternalIps } from '../../model/ownership.ts';
 import { type Service, type Slice, takesTraffic } from '../../model/snapshot.ts';
+import { groupBy } from '../../util/collections.ts';
 import { NO_PLACEMENT, placementOf } from '../addresses/placement.ts';
 import { ipModeOf } from '../addresses/published.ts';
 import { targetFinder } from '../backends/slices.ts';
@@ -13,7 +14,6 @@ import {
   markCarriedByKubeProxy,
 } from '../conflicts/kube-proxy.ts';
 import type { PlanContext } from '../plan-context.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 import type { ServicePlan } from '../types.ts';
 import { advisoriesOf } from './advisories.ts';
 import { readAnnotations } from './annotations.ts';

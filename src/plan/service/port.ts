@@ -1,7 +1,8 @@
+import type { PortReason } from '../../findings/table.ts';
 import { familyOf, isLoopback } from '../../model/address.ts';
-import { cached } from '../../model/collections.ts';
 import type { Options } from '../../model/options.ts';
 import type { Service, ServicePort, Slice } from '../../model/snapshot.ts';
+import { cached } from '../../util/collections.ts';
 import { statusListsPort } from '../addresses/published.ts';
 import type { ServedAddress } from '../addresses/served.ts';
 import type { PortTargets, Target, Targets } from '../backends/slices.ts';
@@ -9,7 +10,6 @@ import { selectEndpoints, type Scope } from '../backends/topology.ts';
 import { type BackendLists, backendsOf, viaOf, viaRefusal } from '../backends/via.ts';
 import { portId } from '../conflicts/in-use.ts';
 import { type PlanContext, hostHas } from '../plan-context.ts';
-import type { PortReason } from '../reasons/table.ts';
 import type { ListenerPlan, PoolPlan, PortPlan, PublishedAddress } from '../types.ts';
 import { leftToPods } from './host-network-pods.ts';
 

@@ -1,8 +1,8 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import { type Family, familyOf, isLoopback, LOOPBACK } from '../../model/address.ts';
 import { type Cidr, inRanges, parseCidr } from '../../model/cidr.ts';
 import { SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import type { Service } from '../../model/snapshot.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 
 // Reads `spec.loadBalancerSourceRanges`, or if that is empty, the older annotation. An entry that
 // is not a CIDR matches no client, so a typo never opens the Service.

@@ -1,8 +1,8 @@
+import type { ServiceReason } from '../../findings/table.ts';
 import { isChoosing } from '../../model/options.ts';
 import { hasForeignProxy } from '../../model/ownership.ts';
 import type { Service } from '../../model/snapshot.ts';
 import type { PlanContext } from '../plan-context.ts';
-import type { ServiceReason } from '../reasons/table.ts';
 
 /** The reason to report for a Service that this svclb is not responsible for. */
 export function whyIgnored(

@@ -2,9 +2,9 @@ import { sleepUnlessAborted, retryDelayMs } from '../../kube/backoff.ts';
 import { explainFailure } from '../../kube/errors.ts';
 import { listPage } from '../../kube/list.ts';
 import { Watch } from '../../kube/watch.ts';
-import type { JsonObject } from '../../model/json.ts';
 import { ENABLE_LB_LABEL } from '../../model/names.ts';
 import type { SourceHealth } from '../../model/snapshot.ts';
+import type { JsonObject } from '../../util/json.ts';
 import { type ClusterDeps, nodeNamed, nodeOf, NODES } from './nodes.ts';
 
 const LABELLED = { ...NODES, labelSelector: ENABLE_LB_LABEL };

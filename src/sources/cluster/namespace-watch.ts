@@ -4,7 +4,7 @@ import { worstHealth } from '../../kube/sync-health.ts';
 import { Watch } from '../../kube/watch.ts';
 import { SERVICE_NAME_LABEL } from '../../model/names.ts';
 import type { Service, Slice, SourceHealth, SourceWarning } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import { printable } from '../../util/text.ts';
 import type { Choice } from '../choice.ts';
 import { DEFAULT_NAMESPACE } from '../objects/common.ts';
 import { Field } from '../objects/field.ts';

@@ -1,8 +1,8 @@
 import type { KubeClient } from '../../kube/client.ts';
 import type { Collection } from '../../kube/list.ts';
-import type { JsonObject } from '../../model/json.ts';
-import type { Logger } from '../../model/log.ts';
 import type { ClusterNode, Snapshot, SourceHealth } from '../../model/snapshot.ts';
+import type { JsonObject } from '../../util/json.ts';
+import type { Logger } from '../../util/log.ts';
 import { Field } from '../objects/field.ts';
 import { readNode } from '../objects/node.ts';
 

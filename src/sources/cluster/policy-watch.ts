@@ -4,7 +4,6 @@ import { explainFailure } from '../../kube/errors.ts';
 import { collectionPath } from '../../kube/list.ts';
 import { SyncHealth, worstHealth } from '../../kube/sync-health.ts';
 import { Watch } from '../../kube/watch.ts';
-import { sameItems } from '../../model/collections.ts';
 import type {
   LocalPod,
   Namespace,
@@ -13,7 +12,8 @@ import type {
 } from '../../model/network-policy.ts';
 import { nameOf } from '../../model/object-name.ts';
 import type { Service, Slice, SourceHealth, SourceWarning } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import { sameItems } from '../../util/collections.ts';
+import { printable } from '../../util/text.ts';
 import { Field } from '../objects/field.ts';
 import { readNetworkPolicy } from '../objects/network-policy.ts';
 import { readNamespace, readPod } from '../objects/pod.ts';

@@ -1,6 +1,6 @@
-import { groupBy } from '../../model/collections.ts';
 import { nameOf } from '../../model/object-name.ts';
 import type { Endpoint, Service, ServicePort, Slice } from '../../model/snapshot.ts';
+import { groupBy } from '../../util/collections.ts';
 
 /** Far longer than the slice controller and two watches take to agree. */
 const MAX_SKEW_MS = 5000;

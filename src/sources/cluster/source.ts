@@ -1,7 +1,6 @@
 import type { KubeClient } from '../../kube/client.ts';
 import { worstHealth } from '../../kube/sync-health.ts';
 import { runCommand } from '../../model/command-line.ts';
-import type { Logger } from '../../model/log.ts';
 import { enforcesPolicies, isChoosing, type Options } from '../../model/options.ts';
 import { isOurLoadBalancer, ourExternalIps } from '../../model/ownership.ts';
 import type {
@@ -12,7 +11,8 @@ import type {
   SourceHealth,
   UnmatchedName,
 } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import type { Logger } from '../../util/log.ts';
+import { printable } from '../../util/text.ts';
 import { Choice, type ChoiceOptions } from '../choice.ts';
 import { AllNodes } from './all-nodes.ts';
 import { NamespaceWatch } from './namespace-watch.ts';

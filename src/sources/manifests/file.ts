@@ -1,7 +1,7 @@
 import type { Stats } from 'node:fs';
 import { readInputFile } from '../../kube/input-file.ts';
-import { InputError, messageOf } from '../../model/errors.ts';
-import { printable } from '../../model/text.ts';
+import { InputError, messageOf } from '../../util/errors.ts';
+import { printable } from '../../util/text.ts';
 import { keyOf, type ReadOptions } from './objects.ts';
 import { type ParsedFile, parseManifest } from './parse.ts';
 

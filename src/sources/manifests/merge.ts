@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ObjectName } from '../../model/object-name.ts';
 import type { Snapshot, SourceWarning } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import { printable } from '../../util/text.ts';
 import type { Choice } from '../choice.ts';
 import { type Entry, keyOf } from './objects.ts';
 import type { ParsedFile } from './parse.ts';

@@ -1,8 +1,8 @@
-import { isObject } from '../../model/json.ts';
 import { SERVICE_NAME_LABEL, SOURCE_RANGES_ANNOTATION } from '../../model/names.ts';
 import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import type { Service, Slice } from '../../model/snapshot.ts';
-import { quote } from '../../model/text.ts';
+import { isObject } from '../../util/json.ts';
+import { quote } from '../../util/text.ts';
 import type { Choice } from '../choice.ts';
 import { readLabel, readName } from '../objects/common.ts';
 import { type Field, suggestion } from '../objects/field.ts';

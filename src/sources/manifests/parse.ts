@@ -1,7 +1,7 @@
 import { hasTooManyLines } from '../../kube/yaml-size.ts';
-import { InputError, messageOf } from '../../model/errors.ts';
 import type { SourceWarning } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import { InputError, messageOf } from '../../util/errors.ts';
+import { printable } from '../../util/text.ts';
 import { Field, FieldError } from '../objects/field.ts';
 import { documentsOf } from './documents.ts';
 import {

@@ -2,8 +2,8 @@ import type { Stats } from 'node:fs';
 import { readdir, realpath, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { fileError } from '../../kube/input-file.ts';
-import { codeOf, messageOf } from '../../model/errors.ts';
-import { compareText } from '../../model/text.ts';
+import { codeOf, messageOf } from '../../util/errors.ts';
+import { compareText } from '../../util/text.ts';
 import { DEBOUNCE_MS, ManifestFile } from './file.ts';
 import type { ReadOptions } from './objects.ts';
 

@@ -1,11 +1,11 @@
 import { type FSWatcher, watch } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf } from '../../model/errors.ts';
-import type { Logger } from '../../model/log.ts';
 import { enforcesPolicies, type Options } from '../../model/options.ts';
 import type { Snapshot, Source, SourceHealth } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
 import { Loop } from '../../timing/loop.ts';
+import { messageOf } from '../../util/errors.ts';
+import type { Logger } from '../../util/log.ts';
+import { printable } from '../../util/text.ts';
 import { Choice, type ChoiceOptions } from '../choice.ts';
 import { DEFAULT_NAMESPACE } from '../objects/common.ts';
 import { type Manifest, Merger } from './merge.ts';

@@ -1,4 +1,3 @@
-import { isObject } from '../../model/json.ts';
 import {
   ANNOTATION_PREFIX,
   ANNOTATIONS,
@@ -6,8 +5,9 @@ import {
   SERVICE_NAME_LABEL,
   SOURCE_RANGES_ANNOTATION,
 } from '../../model/names.ts';
-import { nearest } from '../../model/nearest.ts';
-import { quote } from '../../model/text.ts';
+import { isObject } from '../../util/json.ts';
+import { nearest } from '../../util/nearest.ts';
+import { quote } from '../../util/text.ts';
 import type { Field } from '../objects/field.ts';
 import { type Kind, type Schema, SCHEMAS } from './schemas.ts';
 

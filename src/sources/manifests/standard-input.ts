@@ -1,6 +1,6 @@
 import type { Readable } from 'node:stream';
 import { readInputStream } from '../../kube/input-file.ts';
-import { InputError } from '../../model/errors.ts';
+import { InputError } from '../../util/errors.ts';
 import { MAX_FILE_MIB } from './file.ts';
 
 /** Standard input is `-` on the command line, and `stdin` in messages. */

@@ -1,7 +1,7 @@
-import { DNS_LABEL } from '../../model/service-name.ts';
 import type { ServiceProtocol } from '../../model/address.ts';
 import type { ObjectName } from '../../model/object-name.ts';
-import { quote } from '../../model/text.ts';
+import { DNS_LABEL } from '../../model/service-name.ts';
+import { quote } from '../../util/text.ts';
 import type { Field } from './field.ts';
 
 export const DEFAULT_NAMESPACE = 'default';

@@ -1,7 +1,7 @@
 import { parseIp, parsePort } from '../../model/address.ts';
-import { isObject } from '../../model/json.ts';
-import { nearest } from '../../model/nearest.ts';
-import { printable, quote } from '../../model/text.ts';
+import { isObject } from '../../util/json.ts';
+import { nearest } from '../../util/nearest.ts';
+import { printable, quote } from '../../util/text.ts';
 
 const YES = /^(?:true|yes|y|on)$/i;
 const NO = /^(?:false|no|n|off)$/i;

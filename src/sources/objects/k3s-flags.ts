@@ -1,5 +1,5 @@
-import { listOr, parseJson } from '../../model/json.ts';
 import type { K3sFlags } from '../../model/snapshot.ts';
+import { listOr, parseJson } from '../../util/json.ts';
 import type { Field } from './field.ts';
 
 /** k3s's command line as a JSON list, with its config file merged in and each `--a=b` split. */

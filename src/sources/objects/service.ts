@@ -1,5 +1,4 @@
 import { FAMILIES, type Family, familyOf, parseIp, parsePort } from '../../model/address.ts';
-import { isObject } from '../../model/json.ts';
 import {
   ANNOTATION_PREFIX,
   LB_POOL_LABEL,
@@ -8,6 +7,7 @@ import {
   TOLERATIONS_ANNOTATION,
 } from '../../model/names.ts';
 import type { Condition, Ingress, Service, ServicePort } from '../../model/snapshot.ts';
+import { isObject } from '../../util/json.ts';
 import type { Choice } from '../choice.ts';
 import {
   DEFAULT_NAMESPACE,

@@ -2,8 +2,8 @@ import { createHash, randomBytes } from 'node:crypto';
 import { constants } from 'node:fs';
 import { lstat, open, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { codeOf } from '../../model/errors.ts';
 import type { Snapshot } from '../../model/snapshot.ts';
+import { codeOf } from '../../util/errors.ts';
 import { decode, encode, type Identity, type SavedSnapshot } from './format.ts';
 
 const MAX_MIB = 64;

@@ -1,7 +1,7 @@
-import { isObject, parseJson } from '../../model/json.ts';
-import { count, fail, object, type Shape, ShapeError, text } from '../../model/shape.ts';
 import type { Snapshot } from '../../model/snapshot.ts';
-import { quote } from '../../model/text.ts';
+import { isObject, parseJson } from '../../util/json.ts';
+import { count, fail, object, type Shape, ShapeError, text } from '../../util/shape.ts';
+import { quote } from '../../util/text.ts';
 import { savedObjects } from './objects.ts';
 
 // The saved snapshot's file. Later releases read it too, so a field keeps its name and meaning

@@ -1,6 +1,4 @@
 import { FAMILIES } from '../../model/address.ts';
-import * as shape from '../../model/shape.ts';
-import { boolean, ip, list, object, oneOf, optional, refine, text } from '../../model/shape.ts';
 import { nameOf, type ObjectName } from '../../model/object-name.ts';
 import type {
   ClusterNode,
@@ -15,7 +13,9 @@ import type {
   SourceWarning,
   UnmatchedName,
 } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
+import * as shape from '../../util/shape.ts';
+import { boolean, ip, list, object, oneOf, optional, refine, text } from '../../util/shape.ts';
+import { printable } from '../../util/text.ts';
 import { MAX_AFFINITY_SECONDS } from '../objects/service.ts';
 import { dnsLabel, namedPorts, portNumberOrName, protocol } from './common.ts';
 import { policyObjects } from './policy-objects.ts';

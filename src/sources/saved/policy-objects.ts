@@ -1,5 +1,4 @@
 import { parseCidr } from '../../model/cidr.ts';
-import { objectOr } from '../../model/json.ts';
 import type { Requirement } from '../../model/label-selector.ts';
 import type {
   IngressRule,
@@ -11,8 +10,9 @@ import type {
   PolicyObjects,
   PolicyPort,
 } from '../../model/network-policy.ts';
-import * as shape from '../../model/shape.ts';
-import { list, object, optional, record, type Shape, text } from '../../model/shape.ts';
+import { objectOr } from '../../util/json.ts';
+import * as shape from '../../util/shape.ts';
+import { list, object, optional, record, type Shape, text } from '../../util/shape.ts';
 import { dnsLabel, namedPorts, portNumberOrName, protocol } from './common.ts';
 
 // The shape of a saved snapshot's `networkPolicy`.

@@ -1,8 +1,8 @@
-import { messageOf } from '../../model/errors.ts';
-import type { Logger } from '../../model/log.ts';
 import type { Snapshot, Source, SourceHealth } from '../../model/snapshot.ts';
-import { printable } from '../../model/text.ts';
 import { Loop } from '../../timing/loop.ts';
+import { messageOf } from '../../util/errors.ts';
+import type { Logger } from '../../util/log.ts';
+import { printable } from '../../util/text.ts';
 import type { SnapshotFile } from './file.ts';
 import type { SavedSnapshot } from './format.ts';
 

@@ -3,7 +3,7 @@
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import type { SocketAddress } from '../../../src/model/address.ts';
-import { version } from '../../../src/model/version.ts';
+import { version } from '../../../src/util/version.ts';
 import { CHART, helmCommand, NAMESPACE, render, valuesFlag } from '../../chart/helm.ts';
 import { scrapeJobOf, startPrometheus, targetOf } from '../../chart/prometheus.ts';
 import { PRESERVE, returnRules } from '../../cluster/client-address-support.ts';

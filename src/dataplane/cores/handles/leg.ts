@@ -1,5 +1,5 @@
 import { readSync, writeSync } from 'node:fs';
-import { codeOf } from '../../../model/errors.ts';
+import { codeOf } from '../../../util/errors.ts';
 import type { Leg, LegOwner, Sink } from '../../tcp/leg.ts';
 import { PEER_BUFFER_BYTES, SEND_BUFFER_BYTES, SHORT_READ_BYTES } from '../../tuning.ts';
 import {

@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
 import { familyOf, type SocketAddress } from '../../../model/address.ts';
-import { cached } from '../../../model/collections.ts';
+import { cached } from '../../../util/collections.ts';
 import { FLOW_RECEIVE_BUFFER_BYTES } from '../../udp/sockets.ts';
 import * as C from './abi.ts';
 import { lastError, setOption, setTcpOptions } from './descriptor.ts';

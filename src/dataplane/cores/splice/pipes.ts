@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
 import { maxPipeSize } from '../../../host/limits.ts';
-import type { Logger } from '../../../model/log.ts';
+import type { Logger } from '../../../util/log.ts';
 import { readBuffer } from '../read-buffer.ts';
 import * as C from './abi.ts';
 import { errno, libc, NULL, pointerTo } from './libc.ts';

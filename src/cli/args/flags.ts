@@ -1,0 +1,310 @@
+import { parseLabelSelector } from '../../model/label-selector.ts';
+import { NODE_RESERVED_PORTS, readReservedPorts } from '../../model/reserved-ports.ts';
+import { parseSelectors } from '../../model/selector.ts';
+import { type Parser, oneOf, readCount, readDuration, readTimeout } from '../../model/values.ts';
+import type { Command } from './commands.ts';
+import {
+  listOf,
+  readAdmin,
+  readBit,
+  readBoolean,
+  readCidr,
+  readIp,
+  readNamespace,
+  readNodeName,
+  readPortPair,
+  readText,
+} from './values.ts';
+
+// The one table of flags: parsing, the SVCLB_* variables, --help and the reference all follow it.
+
+interface Flag<T = unknown> {
+  short?: string;
+  /** What the value is called in the help. A flag without one is a switch. */
+  value?: string;
+  read: Parser<T>;
+  /** Each occurrence adds to a list. For other flags, the last one wins. */
+  repeatable?: boolean;
+  /** Shown in the help. For some flags, `options.ts` also parses it to get the default value. */
+  default?: string;
+  help: string;
+  commands: readonly Command[];
+}
+
+/**
+ * `plan` takes all the flags of `run`. So does `explain`, which plans if no instance is running.
+ */
+const PLANNING_COMMANDS: Command[] = ['run', 'plan', 'explain'];
+/** The commands that take the flags which select a cluster. `status` needs `--cluster` for them. */
+const CLUSTER_COMMANDS: Command[] = [...PLANNING_COMMANDS, 'status'];
+
+export const FLAGS = {
+  file: {
+    short: 'f',
+    value: 'PATH',
+    read: (text: string): string[] => [readText(text)],
+    repeatable: true,
+    help: 'Follow manifests instead of a cluster: a file, a folder, or - for stdin',
+    commands: PLANNING_COMMANDS,
+  },
+  kubeconfig: {
+    value: 'PATH',
+    read: readText,
+    default: 'as kubectl; in a pod, its service account',
+    help: 'The kubeconfig file',
+    commands: CLUSTER_COMMANDS,
+  },
+  context: {
+    value: 'NAME',
+    read: readText,
+    default: 'the current one',
+    help: 'The kubeconfig context',
+    commands: CLUSTER_COMMANDS,
+  },
+  'node-name': {
+    value: 'NAME',
+    read: readNodeName,
+    help: 'The Node that this host is; turns on node mode',
+    commands: PLANNING_COMMANDS,
+  },
+  namespace: {
+    short: 'n',
+    value: 'NAME',
+    read: readNamespace,
+    default: 'all',
+    help: 'Only the Services of this namespace',
+    commands: [...PLANNING_COMMANDS, 'status'],
+  },
+  selector: {
+    short: 'l',
+    value: 'SELECTOR',
+    read: parseLabelSelector,
+    help: 'Local mode: choose the Services with these labels, of any type or class',
+    commands: PLANNING_COMMANDS,
+  },
+  class: {
+    value: 'NAME',
+    read: readText,
+    help: 'Serve this loadBalancerClass instead of the Services that have none',
+    commands: CLUSTER_COMMANDS,
+  },
+  bind: {
+    value: 'LIST',
+    read: parseSelectors,
+    repeatable: true,
+    default: '127.0.0.1,::1; in node mode, every address',
+    help: 'IPs, CIDRs and interface names to listen on',
+    commands: PLANNING_COMMANDS,
+  },
+  'reserved-ports': {
+    value: 'LIST',
+    read: readReservedPorts,
+    repeatable: true,
+    default: `in node mode, ${NODE_RESERVED_PORTS}`,
+    help: 'Ports that no Service may have, or none; default,-22 takes one out of the default',
+    commands: PLANNING_COMMANDS,
+  },
+  'map-port': {
+    value: 'FROM=TO',
+    read: listOf(readPortPair),
+    repeatable: true,
+    help: 'Local mode: serve port FROM on port TO; FROM is 80 for any Service, or NAMESPACE/NAME:80',
+    commands: PLANNING_COMMANDS,
+  },
+  'auto-ports': {
+    read: readBoolean,
+    help: "Local mode: move a port that is denied, busy, reserved or another Service's to a free one",
+    commands: PLANNING_COMMANDS,
+  },
+  'own-addresses': {
+    read: readBoolean,
+    help: 'Local mode: give each Service a loopback address of its own',
+    commands: PLANNING_COMMANDS,
+  },
+  via: {
+    value: 'ROUTE',
+    read: oneOf('auto', 'pod', 'node-port', 'port-forward'),
+    default: 'auto',
+    help: 'How backends are reached: auto, pod, node-port or port-forward',
+    commands: PLANNING_COMMANDS,
+  },
+  publish: {
+    read: readBoolean,
+    default: 'on in node mode',
+    help: 'Write Service status and Events',
+    commands: PLANNING_COMMANDS,
+  },
+  'lease-namespace': {
+    value: 'NAME',
+    read: readNamespace,
+    default: "the pod's own, else kube-system",
+    help: 'Where the Leases behind Service status are kept',
+    commands: CLUSTER_COMMANDS,
+  },
+  'ip-mode': {
+    value: 'MODE',
+    read: oneOf('auto', 'Proxy', 'VIP'),
+    default: 'auto',
+    help: 'The ipMode to publish: auto, Proxy or VIP',
+    commands: PLANNING_COMMANDS,
+  },
+  hooks: {
+    value: 'WHEN',
+    read: oneOf('auto', 'on', 'off'),
+    default: 'auto',
+    help: 'iptables rules for addresses that the host lacks: auto, on (exit if they fail) or off',
+    commands: PLANNING_COMMANDS,
+  },
+  'network-policy': {
+    value: 'WHEN',
+    read: oneOf('on', 'off'),
+    default: 'on',
+    help: "Node mode: judge clients by the NetworkPolicies of this node's pods: on or off",
+    commands: PLANNING_COMMANDS,
+  },
+  'client-address': {
+    value: 'MODE',
+    read: oneOf('node', 'preserve'),
+    default: 'node',
+    help: "Whose address pods see: node, or preserve for the client's own",
+    commands: PLANNING_COMMANDS,
+  },
+  'mark-bit': {
+    value: 'N',
+    read: readBit,
+    default: '4',
+    help: "The packet mark bit, 0 to 31, that brings back replies to a client's address",
+    commands: PLANNING_COMMANDS,
+  },
+  'external-ip-ranges': {
+    value: 'LIST',
+    read: listOf(readCidr),
+    repeatable: true,
+    default: "the subnets of the Node's addresses; for manifests, any",
+    help: 'Refuse externalIPs outside these CIDRs',
+    commands: PLANNING_COMMANDS,
+  },
+  admin: {
+    value: 'ADDRESS',
+    read: readAdmin,
+    default: '127.0.0.1:9470',
+    help: 'The address for health, metrics and status, or off',
+    commands: [...PLANNING_COMMANDS, 'demo', 'status'],
+  },
+  'probe-dir': {
+    value: 'DIR',
+    read: readText,
+    help: "Keep the files ready and alive here, for a pod's probes",
+    commands: PLANNING_COMMANDS,
+  },
+  'state-dir': {
+    value: 'DIR',
+    read: readText,
+    help: "A folder that one node's svclb processes share, for updates and restarts",
+    commands: PLANNING_COMMANDS,
+  },
+  'force-update': {
+    read: readBoolean,
+    help: 'Replace a running svclb even if that leaves only loopback, or no published address',
+    commands: PLANNING_COMMANDS,
+  },
+  ffi: {
+    value: 'WHEN',
+    read: oneOf('auto', 'on', 'off'),
+    default: 'auto',
+    help: 'The splice core, on Linux with Node 26.9+: auto, on (exit if it fails) or off',
+    commands: [...PLANNING_COMMANDS, 'demo'],
+  },
+  'connect-timeout': {
+    value: 'TIME',
+    read: readTimeout,
+    default: '2s',
+    help: 'How long a backend has to accept a connection',
+    commands: PLANNING_COMMANDS,
+  },
+  'udp-idle-timeout': {
+    value: 'TIME',
+    read: readTimeout,
+    default: '120s, but 5s on port 53',
+    help: 'How long a silent UDP flow is kept',
+    commands: PLANNING_COMMANDS,
+  },
+  'drain-timeout': {
+    value: 'TIME',
+    read: readDuration,
+    default: '25s',
+    help: 'How long open connections may go on at shutdown',
+    commands: [...PLANNING_COMMANDS, 'demo'],
+  },
+  'max-connections': {
+    value: 'N',
+    read: readCount,
+    default: 'what the descriptor limit allows',
+    help: 'Open TCP connections, over all Services',
+    commands: PLANNING_COMMANDS,
+  },
+  'max-udp-flows': {
+    value: 'N',
+    read: readCount,
+    default: 'what the descriptor limit allows, up to half the ephemeral ports',
+    help: 'UDP flows, over all Services',
+    commands: PLANNING_COMMANDS,
+  },
+  'log-level': {
+    value: 'LEVEL',
+    read: oneOf('debug', 'info', 'warn', 'error'),
+    default: 'info',
+    help: 'debug, info, warn or error',
+    commands: [...PLANNING_COMMANDS, 'demo'],
+  },
+  'log-format': {
+    value: 'FORMAT',
+    read: oneOf('text', 'json'),
+    default: 'text on a terminal, else json',
+    help: 'text or json',
+    commands: [...PLANNING_COMMANDS, 'demo'],
+  },
+  output: {
+    short: 'o',
+    value: 'FORMAT',
+    read: oneOf('text', 'json', 'hosts'),
+    default: 'text',
+    help: 'text or json; for status also hosts, as lines for a hosts file',
+    commands: ['plan', 'status', 'explain'],
+  },
+  cluster: {
+    read: readBoolean,
+    help: "Show every node's real state, from the Services and the Leases",
+    commands: ['status', 'explain'],
+  },
+  from: {
+    value: 'IP',
+    read: readIp,
+    help: 'Also say what a client at this address would get',
+    commands: ['explain'],
+  },
+} satisfies Record<string, Flag>;
+
+export type FlagName = keyof typeof FLAGS;
+export type FlagValues = { [Name in FlagName]?: ReturnType<(typeof FLAGS)[Name]['read']> };
+
+export const FLAG_NAMES = Object.keys(FLAGS) as FlagName[];
+export const VARIABLE_PREFIX = 'SVCLB_';
+
+export function flagOf(name: FlagName): Flag {
+  return FLAGS[name];
+}
+
+export function flagsOf(command: Command): FlagName[] {
+  return FLAG_NAMES.filter((name) => flagOf(name).commands.includes(command));
+}
+
+export function variableOf(name: FlagName): string {
+  return VARIABLE_PREFIX + name.toUpperCase().replaceAll('-', '_');
+}
+
+/** As in `-f, --file PATH`. */
+export function synopsisOf(name: FlagName): string {
+  const { short, value } = flagOf(name);
+  return `${short === undefined ? '' : `-${short}, `}--${name}${value === undefined ? '' : ` ${value}`}`;
+}

@@ -1,0 +1,129 @@
+import { formatAddress } from '../../model/address.ts';
+import { nameOf } from '../../model/object-name.ts';
+import type { Options } from '../../model/options.ts';
+import type { Report, ServiceReport } from '../../model/report.ts';
+import { checkSource } from '../../plan/output/source-check.ts';
+import { InputError, messageOf } from '../../util/errors.ts';
+import type { Invocation } from '../args/parse.ts';
+import { type Explanation, renderExplanation } from '../text/explanation.ts';
+import { heldBackFinding } from '../text/findings.ts';
+import { renderHosts } from '../text/hosts.ts';
+import { renderPlan, renderStatus } from '../text/overview.ts';
+import { render } from '../text/render.ts';
+import { fetchReport } from './fetch-report.ts';
+import { serviceNamed } from './operand.ts';
+
+// `plan`, `status` and `explain`. Each gets a report, from the running instance or by planning
+// without applying, and returns the text to print.
+
+async function preview({ values }: Invocation, options: Options): Promise<Report> {
+  const [{ openSource }, { previewReport }, { LogSink }, { createLogger }] = await Promise.all([
+    import('../../sources/open.ts'),
+    import('../../reconcile/preview.ts'),
+    import('../log/sink.ts'),
+    import('../log/logger.ts'),
+  ]);
+  // What a warning would say is in the report, so only errors are logged unless more is asked for.
+  const settings = { ...options, logLevel: values['log-level'] ?? 'error' };
+  const log = createLogger(settings, new LogSink(process.stderr));
+  const { source, client } = await openSource(options, log);
+  await client?.logIn();
+  return previewReport(options, source);
+}
+
+/** The first line of a report that comes from a plan, and not from a running instance. */
+function planNotice({ files }: Options, forCluster: string): string {
+  const pointer = files.length === 0 ? ` For each node's real state, ${forCluster}.` : '';
+  return `This is only this machine's plan.${pointer}\n`;
+}
+
+export async function plan(invocation: Invocation, options: Options): Promise<string> {
+  const notice = planNotice(options, 'run svclb status --cluster');
+  const report = await preview(invocation, options);
+  return render(invocation, report, (shown, paint) => notice + renderPlan(shown, paint));
+}
+
+/** Throws if the instance has applied no plan yet, in which case its report lists no Service. */
+function requireSynced(report: Report): void {
+  const { source } = report;
+  const heldBack = heldBackFinding(report);
+  if (heldBack !== undefined) throw new Error(`${heldBack.message} See svclb status`);
+  if (!report.ready && !source.stale) {
+    throw new Error(`svclb has not yet read ${source.description}: ${source.error ?? 'try again'}`);
+  }
+}
+
+export async function status(invocation: Invocation, options: Options): Promise<string> {
+  const { admin, namespace } = options;
+  if (admin === undefined || admin.port === 0) {
+    throw new InputError(
+      `${invocation.spellings.admin}: status needs the running instance's address`,
+    );
+  }
+  const report = await fetchReport(admin);
+  if (report === undefined) {
+    throw new Error(
+      `nothing is running at ${formatAddress(admin)}; start svclb run, name its --admin address, or ask a cluster's nodes with --cluster`,
+    );
+  }
+  const prefix = namespace === undefined ? '' : `${namespace}/`;
+  const services = report.services.filter((service) => nameOf(service).startsWith(prefix));
+  const hooks = report.hooks.filter((hook) => hook.service.startsWith(prefix));
+  if (invocation.values.output === 'hosts') {
+    // Empty output would wrongly suggest that there are no Services.
+    requireSynced(report);
+    return renderHosts({ ...report, services });
+  }
+  return render(invocation, { ...report, services, hooks }, renderStatus);
+}
+
+async function reportToExplain(
+  invocation: Invocation,
+  options: Options,
+): Promise<{ report: Report; running: boolean }> {
+  // Naming a source on the command line asks for a fresh plan. A variable does not, since in
+  // svclb's pod the variables describe the instance that runs there.
+  const { file, kubeconfig, context, selector } = invocation.spellings;
+  const hasSource =
+    invocation.names !== undefined ||
+    [file, kubeconfig, context, selector].some((spelling) => spelling?.startsWith('-'));
+  const admin = hasSource || options.admin?.port === 0 ? undefined : options.admin;
+  const report = admin && (await fetchReport(admin));
+  if (report !== undefined) return { report, running: true };
+  try {
+    return { report: await preview(invocation, options), running: false };
+  } catch (error) {
+    if (admin === undefined) throw error;
+    const message = `nothing is running at ${formatAddress(admin)}, and ${messageOf(error)}`;
+    throw error instanceof InputError ? new InputError(message) : new Error(message);
+  }
+}
+
+/** `NAMESPACE/NAME`, or a name that `--namespace` or the report makes unambiguous. */
+export function findService(report: Report, wanted: string, namespace?: string): ServiceReport {
+  const { services, source } = report;
+  requireSynced(report);
+  return serviceNamed(services, wanted, namespace, source.description);
+}
+
+export async function explain(invocation: Invocation, options: Options): Promise<string> {
+  const { operand = '', values } = invocation;
+  const { report, running } = await reportToExplain(invocation, options);
+  const service = findService(report, operand, options.namespace);
+  const explanation: Explanation = {
+    ...report,
+    services: [service],
+    hooks: report.hooks.filter((hook) => hook.service === nameOf(service)),
+    running,
+    from:
+      values.from === undefined
+        ? undefined
+        : { ip: values.from, ...checkSource(service, values.from, report.localAddresses) },
+  };
+  const notice = running ? '' : `${planNotice(options, 'add --cluster')}\n`;
+  return render(
+    invocation,
+    explanation,
+    (shown, paint) => notice + renderExplanation(shown, paint),
+  );
+}

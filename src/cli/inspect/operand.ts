@@ -1,0 +1,39 @@
+import { nameOf, type ObjectName } from '../../model/object-name.ts';
+import { parseServiceName } from '../../model/service-name.ts';
+import { didYouMean } from '../../model/values.ts';
+import { InputError } from '../../util/errors.ts';
+import { quote } from '../../util/text.ts';
+
+/**
+ * The Service that the operand of `explain` names. A bare name is looked up in `defaultNamespace`,
+ * or without one, must be unique in the list.
+ */
+export function serviceNamed<T extends ObjectName & { chosen?: unknown }>(
+  services: readonly T[],
+  operand: string,
+  defaultNamespace: string | undefined,
+  source: string,
+): T {
+  // A name that svclb printed can be pasted, even if its namespace is called `svc` or `services`.
+  const printed = services.find((each) => nameOf(each) === operand);
+  if (printed !== undefined) return printed;
+
+  const { namespace = defaultNamespace, name } = parseServiceName(operand);
+  const spell = (service: ObjectName): string =>
+    namespace === undefined ? service.name : nameOf(service);
+  const wanted = namespace === undefined ? name : nameOf({ namespace, name });
+  const named = services.filter((each) => spell(each) === wanted);
+  const matches = named.some(({ chosen }) => chosen) ? named.filter(({ chosen }) => chosen) : named;
+  const [match] = matches;
+  if (matches.length > 1) {
+    const names = matches.slice(0, 5).map(nameOf).join(', ');
+    throw new InputError(`${quote(name)} is in several namespaces; name one, as in ${names}`);
+  }
+  if (match !== undefined) return match;
+  const alike =
+    services.find((each) => each.name === name) ??
+    services.find((each) => each.name.includes(name));
+  const advice =
+    didYouMean(wanted, services.map(spell)) || (alike ? `; did you mean ${nameOf(alike)}?` : '');
+  throw new Error(`no Service ${quote(wanted)} in ${source}${advice}`);
+}
