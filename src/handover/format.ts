@@ -25,7 +25,7 @@ import {
   refine,
   type Shape,
   text,
-} from '../util/shape.ts';
+} from '../model/shape.ts';
 
 // The messages of a hand-over, and their validation. docs/formats.md describes them.
 

@@ -7,7 +7,7 @@ import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import { parseJson } from '../util/json.ts';
-import * as shape from '../util/shape.ts';
+import * as shape from '../model/shape.ts';
 import { proofAddresses, withoutProof } from './owner-proof.ts';
 
 const VERSION = 1;

@@ -3,8 +3,8 @@
 import { FAMILIES, type ServiceProtocol } from '../model/address.ts';
 import type { Finding, ServingState } from '../model/report.ts';
 import type { PortSummary, ServiceSummary } from '../model/summary.ts';
-import * as shape from '../util/shape.ts';
-import type { Shape } from '../util/shape.ts';
+import * as shape from '../model/shape.ts';
+import type { Shape } from '../model/shape.ts';
 import { readNextStep, reasonCode, sanitizeMessage, SharedList } from './lease-text.ts';
 
 const STATES: ServingState[] = ['serving', 'partial', 'no-backends', 'failing', 'refused'];

@@ -1,6 +1,6 @@
 // How a finding's code and words are stored in a node's Lease, on writing and on reading.
 import type { Finding } from '../model/report.ts';
-import { matching, type Shape } from '../util/shape.ts';
+import { matching, type Shape } from '../model/shape.ts';
 import { printable } from '../util/text.ts';
 
 const MAX_MESSAGE_LENGTH = 600;

@@ -1,8 +1,8 @@
 import type { ServiceProtocol } from '../../model/address.ts';
 import { DNS_LABEL } from '../../model/service-name.ts';
 import type { Slice } from '../../model/snapshot.ts';
-import * as shape from '../../util/shape.ts';
-import type { Shape } from '../../util/shape.ts';
+import * as shape from '../../model/shape.ts';
+import type { Shape } from '../../model/shape.ts';
 
 // The shapes that several kinds of saved object share.
 

@@ -1,6 +1,6 @@
 import type { Snapshot } from '../../model/snapshot.ts';
 import { isObject, parseJson } from '../../util/json.ts';
-import { count, fail, object, type Shape, ShapeError, text } from '../../util/shape.ts';
+import { count, fail, object, type Shape, ShapeError, text } from '../../model/shape.ts';
 import { quote } from '../../util/text.ts';
 import { savedObjects } from './objects.ts';
 

@@ -13,8 +13,8 @@ import type {
   SourceWarning,
   UnmatchedName,
 } from '../../model/snapshot.ts';
-import * as shape from '../../util/shape.ts';
-import { boolean, ip, list, object, oneOf, optional, refine, text } from '../../util/shape.ts';
+import * as shape from '../../model/shape.ts';
+import { boolean, ip, list, object, oneOf, optional, refine, text } from '../../model/shape.ts';
 import { printable } from '../../util/text.ts';
 import { MAX_AFFINITY_SECONDS } from '../objects/service.ts';
 import { dnsLabel, namedPorts, portNumberOrName, protocol } from './common.ts';

@@ -11,8 +11,8 @@ import type {
   PolicyPort,
 } from '../../model/network-policy.ts';
 import { objectOr } from '../../util/json.ts';
-import * as shape from '../../util/shape.ts';
-import { list, object, optional, record, type Shape, text } from '../../util/shape.ts';
+import * as shape from '../../model/shape.ts';
+import { list, object, optional, record, type Shape, text } from '../../model/shape.ts';
 import { dnsLabel, namedPorts, portNumberOrName, protocol } from './common.ts';
 
 // The shape of a saved snapshot's `networkPolicy`.

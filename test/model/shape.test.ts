@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import * as shape from '../../src/util/shape.ts';
+import * as shape from '../../src/model/shape.ts';
 
 const read = shape.object({
   ports: shape.list(shape.object({ port: shape.port, name: shape.optional(shape.text) })),

@@ -1,8 +1,8 @@
 // Checks the JSON that svclb stored, in this release or another. What people type is read by
 // sources/objects/field.ts, which forgives their spellings.
-import { parseIp } from '../model/address.ts';
-import { isObject } from './json.ts';
-import { quote } from './text.ts';
+import { parseIp } from './address.ts';
+import { isObject } from '../util/json.ts';
+import { quote } from '../util/text.ts';
 
 /** Returns the value with its type, or throws a `ShapeError`. */
 export type Shape<T> = (value: unknown) => T;
