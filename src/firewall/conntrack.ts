@@ -88,8 +88,8 @@ async function findStrays(
 }
 
 /**
- * Deletes one family's stale UDP entries, and returns their routes. It remembers nothing, so the
- * next call does whatever this one left, when it failed or `mayContinue` stopped it.
+ * Deletes one family's stale UDP entries, and returns their routes. It remembers nothing, so a
+ * call that fails, or that `mayContinue` stops, can be repeated with the same routes.
  */
 export async function reconcileConntrack(
   execOptions: ExecOptions,

@@ -4,7 +4,8 @@
 //   starting → (held-back →) serving
 //                            serving → superseded → draining
 //
-// A stop leads to draining from any state, and a successor that goes away ends superseded.
+// From any state, a stop leads to draining. Before that, a process is superseded for as long as a
+// newer sibling serves, even if it never served itself.
 import { EventEmitter } from 'node:events';
 import type { Regression } from '../findings/update.ts';
 import { SiblingWatch } from '../handover/sibling-watch.ts';

@@ -98,14 +98,14 @@ test.concurrent(
 );
 
 test.concurrent(
-  'many ports are cleared after one listing, and what our own hook made is spared',
+  '1,000 ports are cleared after one listing, and what our own hook made is spared',
   async ({ expect }) => {
     const host = await Host.create();
     const folder = tempDir();
     const calls = join(folder, 'calls');
     const script = `#!/bin/sh\necho "$1" >>${calls}\nexec ${host.prefix.join(' ')} conntrack "$@"\n`;
     writeFileSync(join(folder, 'conntrack'), script, { mode: 0o755 });
-    const routes = Array.from({ length: 100 }, (_, index) => ({
+    const routes = Array.from({ length: 1000 }, (_, index) => ({
       from: at('203.0.113.1', 1000 + index),
       to: at('192.0.2.10', 1000 + index),
     }));
@@ -117,7 +117,7 @@ test.concurrent(
     entries.push(entry('192.0.2.21', 1000, '192.0.2.10:1000'));
     await host.exec(['conntrack', '--load-file', tempFile('entries', entries.join(''))]);
     const left = async () => (await udpEntries(host)).trim().split('\n');
-    expect(await left()).toHaveLength(101);
+    expect(await left()).toHaveLength(1001);
 
     const staleFlows = new StaleFlows(recordingLog(), { ...hostExecOptions(), folders: [folder] });
     onCleanup(() => staleFlows.stop());
@@ -125,7 +125,7 @@ test.concurrent(
     await expect
       .poll(left, { timeout: 60_000, interval: 500 })
       .toEqual([expect.stringContaining('src=192.0.2.21 ')]);
-    expect(readFileSync(calls, 'utf8')).toMatch(/^-L\n(?:-D\n){100}(?:-L\n)*$/);
+    expect(readFileSync(calls, 'utf8')).toMatch(/^-L\n(?:-D\n){1000}(?:-L\n)*$/);
   },
 );
 

@@ -129,6 +129,25 @@ describe.runIf(process.platform === 'linux')('beside a predecessor', () => {
     expect(await relay.waitsForSibling()).toBe(false);
   });
 
+  test.each([0, 1, 2])(
+    'port %i, taken as a drain frees it, keeps no other closed',
+    async (taken) => {
+      const pod = await startBackend({ name: 'pod' });
+      const old = await Promise.all([startBackend(), startBackend(), startBackend()]);
+      const listeners = old.map(({ port }) => keyOf(port));
+      const { options } = await predecessor(() => ({ listeners, draining: true }));
+      const { lifecycle, apply } = startReconciler(options);
+      await apply(old.flatMap(({ port }, index) => serviceAt(`web-${index}`, port, pod)));
+
+      const freed = old.toSpliced(taken, 1);
+      for (const socket of freed) socket.close();
+      await expect
+        .poll(() => Object.keys(lifecycle.applied!.bindFailures))
+        .toEqual([listeners[taken]]);
+      expect(await Promise.all(freed.map(({ port }) => askTcp(port)))).toEqual(['pod', 'pod']);
+    },
+  );
+
   test('one port that the predecessor frees alone is bound once its answer omits it', async () => {
     const [pod, kept, freed] = await Promise.all([
       startBackend({ name: 'pod' }),

@@ -26,7 +26,8 @@ async function follow(periodMs: number, write: (path: string, n: number) => void
   const path = tempFile('a.yaml', FIRST);
   const file = new ManifestFile(path, { namespace: 'default' });
   await file.load(fs.statSync(path));
-  const states: { at: number; names: string[]; error?: string }[] = [];
+  const states: { at: number; names: string[]; error?: string; file: ManifestFile['content'] }[] =
+    [];
   let writes = 0;
   for (; now < 5000; now += scanMs) {
     if (now % periodMs === 0) {
@@ -36,35 +37,49 @@ async function follow(periodMs: number, write: (path: string, n: number) => void
     }
     if (await file.observe(fs.statSync(path))) {
       const names = file.content?.entries.map(({ name }) => name) ?? [];
-      states.push({ at: now, names, error: file.error });
+      states.push({ at: now, names, error: file.error, file: file.content });
     }
   }
   return states;
 }
 
-test.each([5, 200, 950])(
-  'a file that is renamed every %i ms is never 2 s behind',
-  async (periodMs) => {
-    const states = await follow(periodMs, (path, n) => rename(path, swapped(n)));
-    let oldestUnapplied = 0;
-    for (const { at, names, error } of states) {
-      expect(at - oldestUnapplied).toBeLessThan(2000);
-      expect([names[1], error]).toEqual(['kept', undefined]);
-      oldestUnapplied = (Number(names[0].slice(1)) + 1) * periodMs;
-    }
-    expect(5000 - oldestUnapplied).toBeLessThan(2000);
-  },
-);
+test.each([
+  ['renamed', 5, rename],
+  ['renamed', 200, rename],
+  ['renamed', 950, rename],
+  ['overwritten', 50, overwrite],
+  ['overwritten', 200, overwrite],
+])('a file that is %s every %i ms is never 2 s behind', async (_, periodMs, write) => {
+  const states = await follow(periodMs, (path, n) => write(path, swapped(n)));
+  let oldestUnapplied = 0;
+  for (const { at, names, error } of states) {
+    expect(at - oldestUnapplied).toBeLessThan(2000);
+    expect([names[1], error]).toEqual(['kept', undefined]);
+    oldestUnapplied = (Number(names[0].slice(1)) + 1) * periodMs;
+  }
+  expect(5000 - oldestUnapplied).toBeLessThan(2000);
+});
 
-test('a file that is renamed again and again without its last Service loses it', async () => {
-  const [state] = await follow(200, (path) => rename(path, named('first')));
-  expect(state).toMatchObject({ at: 1600, names: ['first'] });
+test('a file that is written again and again without its last Service loses it', async () => {
+  const [state] = await follow(200, (path) => overwrite(path, named('first')));
+  expect(state).toMatchObject({ at: 1500, names: ['first'] });
 });
 
 test('a file that is bad each time says why, and keeps its content', async () => {
   const [state] = await follow(200, (path, n) => rename(path, swapped(n).replace('8080', 'x')));
-  expect(state).toMatchObject({ at: 1600, names: ['first', 'kept'] });
+  expect(state).toMatchObject({ at: 1500, names: ['first', 'kept'] });
   expect(state.error).toContain('spec.ports[0].port');
+});
+
+test('a file that is added to without end shows its whole documents, and never a part', async () => {
+  const states = await follow(100, (path, n) => {
+    const text = `---\n${named(`s${n >> 1}`)}`;
+    const cut = text.indexOf('  loadBalancerS');
+    fs.appendFileSync(path, n % 2 === 0 ? text.slice(0, cut) : text.slice(cut));
+  });
+  expect(states.map(({ names }) => names.length)).toEqual([9, 17, 24]);
+  const services = states.flatMap(({ file }) => file?.entries.map((entry) => entry.service));
+  expect(services.filter((each) => each?.sourceRanges.length === 0)).toEqual([]);
 });
 
 test.each<[string, (path: string, n: number) => void]>([
@@ -73,8 +88,6 @@ test.each<[string, (path: string, n: number) => void]>([
     'is written in parts with no rest',
     (path, n) => overwrite(path, FIRST.slice(0, 40 * (1 + (n % 4)))),
   ],
-  ['is overwritten with no rest', (path, n) => overwrite(path, swapped(n))],
-  ['is added to without end', (path, n) => fs.appendFileSync(path, `---\n${named(`s${n}`)}`)],
   ['is empty each time', (path) => rename(path, '')],
 ])('a file that %s keeps its content, with a warning', async (_, write) => {
   expect(await follow(100, write)).toMatchObject([
@@ -84,7 +97,7 @@ test.each<[string, (path: string, n: number) => void]>([
 
 test('a file that keeps being renamed is followed even if scans are slow, as of a large file', async () => {
   const states = await follow(1600, (path, n) => rename(path, swapped(n)), 1600);
-  expect(states.at(-1)).toMatchObject({ names: ['s3', 'kept'], error: undefined });
+  expect(states.at(-1)).toMatchObject({ names: ['s2', 'kept'], error: undefined });
 });
 
 test('a file that a slow command empties again and again keeps its content, with a warning', async () => {

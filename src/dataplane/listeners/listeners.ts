@@ -83,12 +83,14 @@ export class Listeners {
   }
 
   /**
-   * A sibling that stops frees all its ports at once, so trying one of them tells of the rest. One
-   * that it frees alone also leaves its answer, and `bind` then tries it.
+   * A sibling that stops frees all its ports at once, so trying one of them tells of the rest. Each
+   * call tries the next, since another program may have taken a port that the sibling freed.
    */
   async waitsForSibling(): Promise<boolean> {
     const [first] = this.#leftToSibling;
     if (first === undefined) return false;
+    this.#leftToSibling.delete(first);
+    this.#leftToSibling.add(first);
     const failure = await first.tryBind(true, false);
     this.#index(first);
     return failure?.kind === 'handover';

@@ -33,6 +33,8 @@ interface Version {
   since: number;
   /** Known once it has been seen twice, which shows that no write overlapped the read. */
   debounceMs?: number;
+  /** It adds to the end of the version before, as when a writer is still at work. */
+  isAppended?: boolean;
 }
 
 function fingerprint(stats: Stats | undefined): string {
@@ -41,6 +43,14 @@ function fingerprint(stats: Stats | undefined): string {
 
 function isProperPrefix(start = '', whole = ''): boolean {
   return start !== '' && start.length < whole.length && whole.startsWith(start);
+}
+
+/** Whether the writer of `old` had finished it, as shown by `next` starting afresh. */
+function wasFinished(old: Version, next: Version): boolean {
+  if (!old.text || next.isAppended) return false;
+  // A file that was still growing may have been read incomplete, unless its writer paused.
+  if (old.isAppended && next.since - old.since < DEBOUNCE_MS.written) return false;
+  return old.debounceMs !== undefined || old.stats?.ino !== next.stats?.ino;
 }
 
 /** One manifest, with its last good content. Changes are debounced, so half a file is not served. */
@@ -55,6 +65,8 @@ export class ManifestFile {
   #behindSince = Infinity;
   /** When a second change followed. Until then the file is only slow, as under `helm template >`. */
   #changingSince = Infinity;
+  /** The newest version that was finished, but replaced before it could be applied. */
+  #finished: { version: Version; replacedAt: number } | undefined;
 
   constructor(path: string, options: ReadOptions) {
     this.path = path;
@@ -79,7 +91,7 @@ export class ManifestFile {
   /** The first read, which waits for nothing. Rejects with an `InputError`. */
   async load(stats: Stats): Promise<void> {
     this.#latest = await this.#read(stats);
-    this.#apply(this.#latest);
+    this.#apply(this.#latest, Infinity);
     if (this.error !== undefined) throw new InputError(this.error);
   }
 
@@ -92,30 +104,49 @@ export class ManifestFile {
 
     // The text is compared too, because two writes can share one timestamp.
     const next = await this.#read(stats);
-    if (!isSameStat || next.text !== old.text) {
-      this.#latest = next;
-      if (this.#behindSince === Infinity) this.#behindSince = next.since;
-      else this.#changingSince = Math.min(this.#changingSince, next.since);
-      // A file that is renamed into place is whole, so one that never settles can still be followed.
-      const isRenamed =
-        Boolean(next.text) && old.stats !== undefined && old.stats.ino !== stats?.ino;
-      if (isRenamed && next.since >= this.#behindSince + MAX_LAG_MS) return this.#apply(next);
-    } else if (this.#behindSince !== Infinity) {
+    if (!isSameStat || next.text !== old.text) this.#replaceLatest(next);
+    else if (this.#behindSince !== Infinity) {
       old.debounceMs ??= this.#debounceMs(old);
-      if (next.since >= old.since + old.debounceMs) return this.#apply(old);
+      if (next.since >= old.since + old.debounceMs) return this.#apply(old, Infinity);
     }
-    if (this.#latest.since < this.#changingSince + MAX_LAG_MS || this.error !== undefined)
-      return false;
+    return next.since >= this.#behindSince + MAX_LAG_MS && this.#catchUp();
+  }
+
+  #replaceLatest(next: Version): void {
+    const old = this.#latest;
+    next.isAppended = isProperPrefix(old.text, next.text);
+    this.#latest = next;
+    if (this.#behindSince === Infinity) {
+      this.#behindSince = next.since;
+      return;
+    }
+    this.#changingSince = Math.min(this.#changingSince, next.since);
+    if (wasFinished(old, next)) this.#finished = { version: old, replacedAt: next.since };
+  }
+
+  /** Applies what is known to be whole of a file that keeps changing, or else warns. */
+  #catchUp(): boolean {
+    if (this.#finished) return this.#apply(this.#finished.version, this.#finished.replacedAt);
+
+    const { stats, text = '', since, isAppended } = this.#latest;
+    const allButLast = { stats, since, text: text.slice(0, text.lastIndexOf('\n---') + 1) };
+    const hasNews = isAppended && allButLast.text !== this.#lastGood.text;
+    if (hasNews && this.#debounceMs(allButLast) < DEBOUNCE_MS.lossy) {
+      return this.#apply(allButLast, since);
+    }
+
+    if (since < this.#changingSince + MAX_LAG_MS || this.error !== undefined) return false;
     const cause = 'it keeps changing and is never seen whole; write another file, then rename it';
     this.error = printable(`${this.path}: ${cause}`);
     return true;
   }
 
-  #apply(version: Version): true {
+  #apply(version: Version, behindSince: number): true {
     this.error = this.#parse(version).error;
     if (this.error === undefined) this.#lastGood = version;
-    this.#behindSince = Infinity;
+    this.#behindSince = behindSince;
     this.#changingSince = Infinity;
+    this.#finished = undefined;
     return true;
   }
 
