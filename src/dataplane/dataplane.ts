@@ -136,8 +136,8 @@ export class DataPlane implements Relay {
     return this.betweenChanges(() => (this.#state === 'serving' ? this.#applyChange(change) : {}));
   }
 
-  waitsForSibling(): Promise<boolean> {
-    return this.betweenChanges(() => this.#listeners.waitsForSibling());
+  retrySiblingPort(): Promise<boolean> {
+    return this.betweenChanges(() => this.#listeners.retrySiblingPort());
   }
 
   /** Queues `work` behind the plan changes so far. Later changes wait until it has ended. */
@@ -153,7 +153,7 @@ export class DataPlane implements Relay {
    * send it synchronously.
    *
    * Call `detach` once the successor has acknowledged. If it is never called, this process still
-   * owns every socket and goes on serving.
+   * owns every socket, and can drain them.
    */
   save(): { state: SavedState; descriptors: number[]; detach(): void } {
     const saver = new Saver();

@@ -195,8 +195,8 @@ export interface RelayStats {
 
 export interface Relay {
   apply(plan: RelayPlan): Promise<BindFailures>;
-  /** Whether a sibling still has the ports that the last `apply` left to it. Cheap enough to poll. */
-  waitsForSibling(): Promise<boolean>;
+  /** Tries to bind one of the ports that `apply` left to a sibling. True if it is still taken. */
+  retrySiblingPort(): Promise<boolean>;
   stats(): Promise<RelayStats>;
   /** Cheap enough to poll: it visits only the ports that fail. */
   failingPorts(): Promise<FailingPort[]>;

@@ -15,7 +15,7 @@ import type { Applied, Lifecycle } from './lifecycle.ts';
 
 const RETRY_MS = 1000;
 /** Bounds how long a port stays closed after a predecessor that drains has freed it. */
-const SIBLING_POLL_MS = 100;
+const SIBLING_RETRY_MS = 100;
 /** How long a change may wait for new return rules, since every other Service's waits too. */
 const RETURN_RULES_WAIT_MS = 1000;
 const SOCKET_SCAN_MS = 2000;
@@ -53,7 +53,7 @@ export class Reconciler {
   /** A separate loop, so that no plan waits for /proc/net to be read. */
   readonly #socketScan: Loop;
   /** Runs while a sibling has ports of ours, and costs far less than a pass. */
-  readonly #siblingPoll: Loop;
+  readonly #siblingRetry: Loop;
   /** Undefined when it must be planned again. */
   #desired: DesiredState | undefined;
   /** What the data plane was last told. */
@@ -66,7 +66,7 @@ export class Reconciler {
     this.#planner = new Planner(parts.options);
     this.#loop = new Loop(() => this.#reconcile(), { onError: parts.onError });
     this.#socketScan = new Loop(() => this.#scanSockets(), { onError: parts.onError });
-    this.#siblingPoll = new Loop(() => this.#pollSiblingPorts(), { onError: parts.onError });
+    this.#siblingRetry = new Loop(() => this.#retrySiblingPort(), { onError: parts.onError });
   }
 
   get #applied(): Applied | undefined {
@@ -93,13 +93,13 @@ export class Reconciler {
     this.#stopped = true;
     this.#loop.stop();
     this.#socketScan.stop();
-    this.#siblingPoll.stop();
+    this.#siblingRetry.stop();
   }
 
-  async #pollSiblingPorts(): Promise<number> {
+  async #retrySiblingPort(): Promise<number> {
     const { relay, lifecycle } = this.#parts;
     const hasSameAnswer = lifecycle.siblings.listeners === this.#boundBySibling;
-    if (hasSameAnswer && (await relay.waitsForSibling())) return SIBLING_POLL_MS;
+    if (hasSameAnswer && (await relay.retrySiblingPort())) return SIBLING_RETRY_MS;
     this.#loop.wake();
     return Infinity;
   }
@@ -207,7 +207,7 @@ export class Reconciler {
     // Replanning at once means that no hook, status or report shows the failed attempt.
     if (this.#needsReplan(plan, bindFailures)) return this.#reconcile();
     this.#commit({ snapshot, plan, bindFailures });
-    if (hasFailure(bindFailures, 'handover')) this.#siblingPoll.wake(SIBLING_POLL_MS);
+    if (hasFailure(bindFailures, 'handover')) this.#siblingRetry.wake(SIBLING_RETRY_MS);
     return Object.values(bindFailures).some(({ kind }) => kind !== 'handover')
       ? RETRY_MS
       : Infinity;

@@ -35,7 +35,7 @@ export type ClusterObjects = Pick<Snapshot, 'services' | 'slices'>;
 export interface ModePublisher {
   /** Called each time a plan has been applied. Returns at once. */
   update(objects: ClusterObjects, advertisements: Advertisement[]): void;
-  /** While paused, the node's Lease is left to another process. */
+  /** While paused, the node's Lease is left to another process. An elected writer goes on. */
   setPaused?(isPaused: boolean): void;
   /**
    * `withdraw` takes our addresses out of status, and is false if a successor runs. Never rejects.

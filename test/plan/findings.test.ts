@@ -9,9 +9,7 @@ import { HOST, ON_NODE, planned, service, slice, snapshotOf, tcp } from './fixtu
 
 test('the table has every entry of its files, and no kind hides another', async () => {
   const files = await Promise.all(
-    readdirSync('src/plan/reasons').map(
-      (name) => import(`../../src/plan/reasons/${name.slice(0, -3)}.ts`),
-    ),
+    readdirSync('src/findings').map((name) => import(`../../src/findings/${name.slice(0, -3)}.ts`)),
   );
   const kinds = files
     .flatMap((file) => Object.entries(file))

@@ -120,13 +120,13 @@ describe.runIf(process.platform === 'linux')('beside a predecessor', () => {
     const { options } = await predecessor(() => ({ listeners, draining: false }));
     const { relay, lifecycle, apply } = startReconciler(options);
     await apply(old.flatMap(({ port }) => serviceAt(`web-${port}`, port, pod)));
-    expect(await relay.waitsForSibling()).toBe(true);
+    expect(await relay.retrySiblingPort()).toBe(true);
 
     // Its last answer still lists them.
     for (const socket of old) socket.close();
     await expect.poll(() => lifecycle.applied?.bindFailures).toEqual({});
     expect(await Promise.all(old.map(({ port }) => askTcp(port)))).toEqual(['pod', 'pod', 'pod']);
-    expect(await relay.waitsForSibling()).toBe(false);
+    expect(await relay.retrySiblingPort()).toBe(false);
   });
 
   test.each([0, 1, 2])(

@@ -61,13 +61,13 @@ export class Listeners {
       live?.onForeignSocket(inode);
       if (live) this.#index(live);
     }
-    const stillWaits = await this.waitsForSibling();
+    const isStillTaken = await this.retrySiblingPort();
     let sliceStart = performance.now();
     for (const live of this.#toBind) {
       const looksFree = foreignSockets !== undefined && foreignSockets[live.key] === undefined;
       const isBoundBySibling = siblingKeys.has(live.key);
       const failure =
-        stillWaits && isBoundBySibling && this.#leftToSibling.has(live)
+        isStillTaken && isBoundBySibling && this.#leftToSibling.has(live)
           ? live.leaveToSibling()
           : await live.tryBind(isBoundBySibling, looksFree);
       if (failure) failures[live.key] = failure;
@@ -83,10 +83,12 @@ export class Listeners {
   }
 
   /**
+   * Tries to bind one of the ports that a sibling had, and returns whether it is still taken.
+   *
    * A sibling that stops frees all its ports at once, so trying one of them tells of the rest. Each
    * call tries the next, since another program may have taken a port that the sibling freed.
    */
-  async waitsForSibling(): Promise<boolean> {
+  async retrySiblingPort(): Promise<boolean> {
     const [first] = this.#leftToSibling;
     if (first === undefined) return false;
     this.#leftToSibling.delete(first);

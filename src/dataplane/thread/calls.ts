@@ -21,7 +21,7 @@ export type Call =
   | { method: 'routeReplies'; families: Family[] }
   | { method: 'give'; fd: number }
   | { method: 'take'; fd: number; identity: string }
-  | { method: 'waitsForSibling' | 'stats' | 'failingPorts' | 'core' | 'ping' | 'destroy' };
+  | { method: 'retrySiblingPort' | 'stats' | 'failingPorts' | 'core' | 'ping' | 'destroy' };
 
 export type FromThread =
   | { kind: 'result'; id: number; value: unknown }
@@ -68,8 +68,8 @@ export function serveRelay(port: MessagePort, plane: DataPlane, transfer?: Trans
     switch (call.method) {
       case 'change':
         return plane.change(call.change);
-      case 'waitsForSibling':
-        return plane.waitsForSibling();
+      case 'retrySiblingPort':
+        return plane.retrySiblingPort();
       case 'stats':
         return sendStats(id);
       case 'failingPorts':

@@ -75,8 +75,8 @@ export class RelayThread implements Relay, HandoverRelay {
     return this.#call({ method: 'change', change: this.#differ.next(plan) });
   }
 
-  waitsForSibling(): Promise<boolean> {
-    return this.#call({ method: 'waitsForSibling' });
+  retrySiblingPort(): Promise<boolean> {
+    return this.#call({ method: 'retrySiblingPort' });
   }
 
   async stats(): Promise<RelayStats> {

@@ -26,6 +26,6 @@ export interface Observed {
   stats?: PortStats[];
   /** About the instance as a whole. */
   reasons?: HostReason[];
-  /** Those that other parts keep in words, such as the status writer's. */
+  /** Only for `/status`: those that other parts word and log themselves, as the status writer does. */
   findings?: Finding[];
 }
