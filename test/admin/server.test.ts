@@ -94,7 +94,7 @@ describe('limits', () => {
     expect(await send(port, '\u0016\u0003\u0001noise').answer).toContain(' 400 ');
   });
 
-  test('a request that never ends is cut off', async () => {
+  test('a request that never ends is cut off', { tags: 'slow' }, async () => {
     const port = await adminOf(fakeInstance());
     expect(await send(port, 'GET /healthz HTTP/1.1\r\n').answer).toContain(' 408 ');
   });

@@ -23,20 +23,24 @@ describe.each(SPELLINGS)('%s', (word) => {
   });
 });
 
-test('--map-port takes every spelling, and a running instance is explained by the longest', async () => {
-  const ports = await Promise.all(SPELLINGS.map(() => freePort()));
-  const objects = serviceWith('web', 80, [{ address: '127.0.0.1', port: 9 }], {
-    namespace: 'shop',
-  });
-  objects[0].spec.ports = ports.map((_, n) => ({ name: `p${n}`, port: 80 + n }));
-  const maps = SPELLINGS.map((word, n) => `${word}:${80 + n}=${ports[n]}`).join();
-  const flags = ['-f', manifest(objects).path, '-n', 'shop', '--map-port', maps];
-  const { admin } = await startSvclb(['svc/shop/web', ...flags]);
-  const { stdout } = await runSvclb(['explain', 'svc/shop/web', '--admin', admin, '-ojson']);
-  const { services } = JSON.parse(stdout);
-  expect(services.map(nameOf)).toEqual(['shop/web']);
-  expect(services[0].ports.map(({ listeners }) => listeners[0].port)).toEqual(ports);
-});
+test(
+  '--map-port takes every spelling, and a running instance is explained by the longest',
+  { tags: 'slow' },
+  async () => {
+    const ports = await Promise.all(SPELLINGS.map(() => freePort()));
+    const objects = serviceWith('web', 80, [{ address: '127.0.0.1', port: 9 }], {
+      namespace: 'shop',
+    });
+    objects[0].spec.ports = ports.map((_, n) => ({ name: `p${n}`, port: 80 + n }));
+    const maps = SPELLINGS.map((word, n) => `${word}:${80 + n}=${ports[n]}`).join();
+    const flags = ['-f', manifest(objects).path, '-n', 'shop', '--map-port', maps];
+    const { admin } = await startSvclb(['svc/shop/web', ...flags]);
+    const { stdout } = await runSvclb(['explain', 'svc/shop/web', '--admin', admin, '-ojson']);
+    const { services } = JSON.parse(stdout);
+    expect(services.map(nameOf)).toEqual(['shop/web']);
+    expect(services[0].ports.map(({ listeners }) => listeners[0].port)).toEqual(ports);
+  },
+);
 
 test.each(['run', 'plan', 'explain'])('%s refuses a bad name in the same words', (command) => {
   expect(() => invocationOf(command, 'shop/Web')).toThrow('"shop/Web" does not name a Service');

@@ -97,7 +97,7 @@ test('a thread that exits quietly is a death too', async () => {
   expect(onDeath).toHaveBeenCalledTimes(1);
 });
 
-test('a thread that hangs cannot hold up a drain or its own end', async () => {
+test('a thread that hangs cannot hold up a drain or its own end', { tags: 'slow' }, async () => {
   const stuck = 'Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 60_000)';
   const { relay, log } = start(pathToFileURL(tempFile('stuck.mjs', stuck)));
   await relay.drain(10);

@@ -43,19 +43,23 @@ test(
   },
 );
 
-test('a slow reader gets all 8 MiB that the backend wrote before it closed, then a clean end', async () => {
-  const sent = randomBytes(8 * MIB);
-  const { port } = await serveOne({
-    onConnection: (socket) => socket.end(sent, () => socket.destroy()),
-  });
-  const socket = await connectTcp(port);
-  socket.on('data', () => {
-    socket.pause();
-    setTimeout(() => socket.resume(), 5);
-  });
-  const { data, end } = await readAll(socket);
-  expect({ intact: data.equals(sent), end }).toEqual({ intact: true, end: 'closed' });
-});
+test(
+  'a slow reader gets all 8 MiB that the backend wrote before it closed, then a clean end',
+  { tags: 'slow' },
+  async () => {
+    const sent = randomBytes(8 * MIB);
+    const { port } = await serveOne({
+      onConnection: (socket) => socket.end(sent, () => socket.destroy()),
+    });
+    const socket = await connectTcp(port);
+    socket.on('data', () => {
+      socket.pause();
+      setTimeout(() => socket.resume(), 5);
+    });
+    const { data, end } = await readAll(socket);
+    expect({ intact: data.equals(sent), end }).toEqual({ intact: true, end: 'closed' });
+  },
+);
 
 test('a client that has closed its side still gets the answer', { tags: 'slow' }, async () => {
   const { port } = await serveOne({

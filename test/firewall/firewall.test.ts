@@ -60,7 +60,7 @@ test('a program that hangs is killed with its children', async () => {
   expect(beats() - atTimeout).toBeLessThanOrEqual(1);
 });
 
-test('one family that hangs delays neither the other nor the stop', async () => {
+test('one family that hangs delays neither the other nor the stop', { tags: 'slow' }, async () => {
   const tools = scriptedTools({ ...WORKING, 'ip6tables-nft': 'sleep 60' }, { timeoutMs: 60_000 });
   const firewall = startFirewall(tools.execOptions);
   firewall.apply([WEB, DNS6]);
@@ -69,7 +69,7 @@ test('one family that hangs delays neither the other nor the stop', async () => 
   expect(firewall.log.messages('warn')).toEqual([expect.stringContaining('svclb cleanup')]);
 });
 
-test('removal at exit outlasts a wait for the xtables lock', async () => {
+test('removal at exit outlasts a wait for the xtables lock', { tags: 'slow' }, async () => {
   const slow = 'if [ -e "$0.locked" ]; then rm "$0.locked"; sleep 3.5; fi';
   const tools = scriptedTools({ ...WORKING, 'iptables-nft': slow }, { timeoutMs: 60_000 });
   const firewall = startFirewall(tools.execOptions);

@@ -58,31 +58,39 @@ test("the kubeconfig's proxy comes first, and is shown without its password", as
   expect(route).toBe('https://api.test:6443 through the proxy 127.0.0.1:2');
 });
 
-test('a request goes to the proxy, and hangs up on one that never answers', async () => {
-  const proxy = createServer().listen(0, '127.0.0.1');
-  onTestFinished(() => void proxy.close());
-  await once(proxy, 'listening');
-  const client = await open(`127.0.0.1:${(proxy.address() as AddressInfo).port}`);
-  const asked = once(proxy, 'connect');
-  const failure = client.request('GET', '/').catch((error) => error);
-  const [request, socket] = await asked;
-  expect(request.url).toBe('api.test:6443');
-  await once((socket as Duplex).resume(), 'end');
-  socket.destroy();
-  expect(await failure).toMatchObject({ message: 'the proxy failed: no answer in 10 s' });
-});
+test(
+  'a request goes to the proxy, and hangs up on one that never answers',
+  { tags: 'slow' },
+  async () => {
+    const proxy = createServer().listen(0, '127.0.0.1');
+    onTestFinished(() => void proxy.close());
+    await once(proxy, 'listening');
+    const client = await open(`127.0.0.1:${(proxy.address() as AddressInfo).port}`);
+    const asked = once(proxy, 'connect');
+    const failure = client.request('GET', '/').catch((error) => error);
+    const [request, socket] = await asked;
+    expect(request.url).toBe('api.test:6443');
+    await once((socket as Duplex).resume(), 'end');
+    socket.destroy();
+    expect(await failure).toMatchObject({ message: 'the proxy failed: no answer in 10 s' });
+  },
+);
 
-test('a quiet watch through a SOCKS proxy outlasts the time that a proxy has to answer', async () => {
-  const proxy = createTcpServer(async (socket) => {
-    const replies = ['\x05\0', '\x05\0\0\x01\0\0\0\0\0\0', 'HTTP/1.1 200 OK\r\n\r\n'];
-    for (const reply of replies) await once(socket, 'data').then(() => socket.write(reply));
-    setTimeout(() => socket.end('event'), 11_000);
-  }).listen(0, '127.0.0.1');
-  onTestFinished(() => void proxy.close());
-  await once(proxy, 'listening');
-  const client = await KubeClient.open({
-    kubeconfig: tempFile('config', kubeconfigText('http://api.test')),
-    env: { HTTP_PROXY: `socks5h://127.0.0.1:${(proxy.address() as AddressInfo).port}` },
-  });
-  expect(await text(await client.stream('/', {}))).toBe('event');
-});
+test(
+  'a quiet watch through a SOCKS proxy outlasts the time that a proxy has to answer',
+  { tags: 'slow' },
+  async () => {
+    const proxy = createTcpServer(async (socket) => {
+      const replies = ['\x05\0', '\x05\0\0\x01\0\0\0\0\0\0', 'HTTP/1.1 200 OK\r\n\r\n'];
+      for (const reply of replies) await once(socket, 'data').then(() => socket.write(reply));
+      setTimeout(() => socket.end('event'), 11_000);
+    }).listen(0, '127.0.0.1');
+    onTestFinished(() => void proxy.close());
+    await once(proxy, 'listening');
+    const client = await KubeClient.open({
+      kubeconfig: tempFile('config', kubeconfigText('http://api.test')),
+      env: { HTTP_PROXY: `socks5h://127.0.0.1:${(proxy.address() as AddressInfo).port}` },
+    });
+    expect(await text(await client.stream('/', {}))).toBe('event');
+  },
+);

@@ -156,7 +156,7 @@ describe.concurrent('later', () => {
     expect(history).toHaveLength(2);
   });
 
-  test('a file that is emptied for good takes its Services away', async () => {
+  test('a file that is emptied for good takes its Services away', { tags: 'slow' }, async () => {
     const path = tempFile('a.yaml', SERVICE);
     const { history, shows } = await follow([path]);
     fs.truncateSync(path);

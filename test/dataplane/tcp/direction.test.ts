@@ -169,22 +169,26 @@ describe.each(CORES)('the $name core', (core) => {
       await expectFreed();
     });
 
-    test('only a half-closed connection is reset for being idle, and only once it is', async () => {
-      const { plane, near, far, expectFreed } = await start({ halfClosedIdleMs: 1000 });
-      const atNear = watch(near);
-      const advance = freezeClock();
-      await advance(1200);
-      near.end();
-      for (let beat = 1; beat <= 15; beat++) {
-        far.write('.');
-        await expect.poll(atNear.text).toHaveLength(beat);
-        await advance(100);
-      }
-      expect(await plane.open()).toBe(1);
-      await advance(1000);
-      await expect.poll(() => [atNear.end, atNear.text()]).toEqual(['reset', '.'.repeat(15)]);
-      await expectFreed();
-    });
+    test(
+      'only a half-closed connection is reset for being idle, and only once it is',
+      { tags: 'slow' },
+      async () => {
+        const { plane, near, far, expectFreed } = await start({ halfClosedIdleMs: 1000 });
+        const atNear = watch(near);
+        const advance = freezeClock();
+        await advance(1200);
+        near.end();
+        for (let beat = 1; beat <= 15; beat++) {
+          far.write('.');
+          await expect.poll(atNear.text).toHaveLength(beat);
+          await advance(100);
+        }
+        expect(await plane.open()).toBe(1);
+        await advance(1000);
+        await expect.poll(() => [atNear.end, atNear.text()]).toEqual(['reset', '.'.repeat(15)]);
+        await expectFreed();
+      },
+    );
   });
 
   test('a drain frees the port at once and lets a connection finish', async () => {

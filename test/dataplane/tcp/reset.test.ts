@@ -110,29 +110,37 @@ describe.each(CORES)('on the $name core', (core) => {
       await expect.poll(plane.open).toBe(0);
     });
 
-    test('a reader that first writes in bulk gets all of such a stream too', async () => {
-      const { near, far, relayedBytes } = await start();
-      const data = randomBytes(MIB);
-      await once(near.resume().end(data), 'finish');
-      await expect.poll(relayedBytes).toBe(MIB);
-      await once(near.destroy(), 'close');
-      await new Promise((written) => far.write(Buffer.alloc(8 * MIB), written));
-      await sleep(2 * TUNING.abortGraceMs);
-      const atFar = watch(far);
-      expect([await atFar.ended(), atFar.data().equals(data)]).toEqual(['closed', true]);
-    });
+    test(
+      'a reader that first writes in bulk gets all of such a stream too',
+      { tags: 'slow' },
+      async () => {
+        const { near, far, relayedBytes } = await start();
+        const data = randomBytes(MIB);
+        await once(near.resume().end(data), 'finish');
+        await expect.poll(relayedBytes).toBe(MIB);
+        await once(near.destroy(), 'close');
+        await new Promise((written) => far.write(Buffer.alloc(8 * MIB), written));
+        await sleep(2 * TUNING.abortGraceMs);
+        const atFar = watch(far);
+        expect([await atFar.ended(), atFar.data().equals(data)]).toEqual(['closed', true]);
+      },
+    );
 
-    test('an endless writer is held back while the reset waits, and then reset', async () => {
-      const { near, far, relayedBytes } = await start({ slowReaderBytesPerMs: 300 });
-      far.resume();
-      await once(near.resume().end(Buffer.alloc(MIB)), 'finish');
-      await expect.poll(relayedBytes).toBe(MIB);
-      near.destroy();
-      const chunk = Buffer.alloc(MIB);
-      let written = 0;
-      while (!(await new Promise((done) => far.write(chunk, done)))) written++;
-      expect(written).toBeLessThan(100);
-    });
+    test(
+      'an endless writer is held back while the reset waits, and then reset',
+      { tags: 'slow' },
+      async () => {
+        const { near, far, relayedBytes } = await start({ slowReaderBytesPerMs: 300 });
+        far.resume();
+        await once(near.resume().end(Buffer.alloc(MIB)), 'finish');
+        await expect.poll(relayedBytes).toBe(MIB);
+        near.destroy();
+        const chunk = Buffer.alloc(MIB);
+        let written = 0;
+        while (!(await new Promise((done) => far.write(chunk, done)))) written++;
+        expect(written).toBeLessThan(100);
+      },
+    );
 
     test('a writer that never reads the end of such a stream is reset', async () => {
       const { near, far, relayedBytes } = await start({
