@@ -25,7 +25,8 @@ type CFunction<Types extends CType[], Result> = (
 function loadFfi(): Ffi {
   if (process.platform !== 'linux') throw new Error('it needs Linux');
   const ffi = process.getBuiltinModule?.('node:ffi') as Ffi | undefined;
-  if (ffi?.getCurrentEventLoop === undefined) throw new Error('it needs Node 26.9 or later');
+  if (ffi?.getCurrentEventLoop === undefined)
+    throw new Error('it needs Node 26.9 or later, with node:ffi');
   return ffi;
 }
 
