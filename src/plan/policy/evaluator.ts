@@ -5,7 +5,7 @@ import type { Guard, LocalAddresses, PendingCause } from '../../model/report.ts'
 import { cached, groupBy, sameItems } from '../../util/collections.ts';
 import { compareText } from '../../util/text.ts';
 import { nodeAddressesOf, type PlanContext } from '../plan-context.ts';
-import { Admission, type Surroundings } from './admission.ts';
+import { AllowList, type Surroundings } from './allow-list.ts';
 import { insideRanges, ownRanges } from './inside.ts';
 import { type Client, coversPort, selects } from './rules.ts';
 
@@ -26,7 +26,7 @@ export interface Destination extends SocketAddress, Listing {
 /** What one evaluator hands to the next, so that an unchanged guard is not made again. */
 interface Memory {
   /** By the policies and the rules that make them. */
-  admissions: Map<string, Admission>;
+  allowLists: Map<string, AllowList>;
   pending: Map<string, Guard>;
 }
 
@@ -44,7 +44,7 @@ export class Evaluator {
   readonly #selecting = new Map<LocalPod, NetworkPolicy[]>();
   /** By address, port and protocol, since many Services may lead to one pod. */
   readonly #verdicts = new Map<string, Guard>();
-  readonly #memory: Memory = { admissions: new Map(), pending: new Map() };
+  readonly #memory: Memory = { allowLists: new Map(), pending: new Map() };
   readonly #inherited: Memory | undefined;
 
   /** A guard that is equal to one of `previous`, which had the same context, is the same object. */
@@ -139,12 +139,12 @@ export class Evaluator {
     const rules = policies.flatMap(({ ingress }) => ingress);
     const applies = rules.map((rule) => coversPort(rule, pod, port, protocol));
     const key = `${policies.map(nameOf).join()} ${applies.join()}`;
-    let admission = this.#memory.admissions.get(key) ?? this.#inherited?.admissions.get(key);
-    if (admission === undefined || !sameItems(admission.policies, policies)) {
+    let allowList = this.#memory.allowLists.get(key) ?? this.#inherited?.allowLists.get(key);
+    if (allowList === undefined || !sameItems(allowList.policies, policies)) {
       const applying = rules.filter((_, index) => applies[index]);
-      admission = new Admission(pod.namespace, policies, applying, admission);
+      allowList = new AllowList(pod.namespace, policies, applying, allowList);
     }
-    this.#memory.admissions.set(key, admission);
-    return admission.guardIn(this.#surroundings);
+    this.#memory.allowLists.set(key, allowList);
+    return allowList.guardIn(this.#surroundings);
   }
 }

@@ -16,7 +16,7 @@ export interface Surroundings {
  * Whom one set of rules admits. It lasts as long as its policies do, so a change to another policy
  * costs it no work, and a new pod is the only one that it has to match.
  */
-export class Admission {
+export class AllowList {
   readonly policies: NetworkPolicy[];
   readonly #namespace: string;
   readonly #admitsAll: boolean;
@@ -32,7 +32,7 @@ export class Admission {
     namespace: string,
     policies: NetworkPolicy[],
     rules: IngressRule[],
-    replaced?: Admission,
+    replaced?: AllowList,
   ) {
     this.policies = policies;
     this.#namespace = namespace;
