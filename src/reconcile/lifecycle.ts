@@ -37,7 +37,7 @@ export type State =
   /** A successor is ready. We relay as before, and leave the node's Lease and rules to it. */
   | { kind: 'superseded'; applied?: Applied }
   /** We hand our sockets over, or let the connections finish. This state is final. */
-  | { kind: 'draining'; applied?: Applied; hasSuccessor: boolean };
+  | { kind: 'draining'; applied?: Applied };
 
 /** Owns the state. Each method below is one thing that can happen, and `change` follows it. */
 export class Lifecycle extends EventEmitter<{ change: [] }> {
@@ -71,8 +71,7 @@ export class Lifecycle extends EventEmitter<{ change: [] }> {
 
   /** Whether we write what a node has only one of: its Lease, its hooks and its return rules. */
   get ownsNode(): boolean {
-    const state = this.#state;
-    return state.kind === 'draining' ? !state.hasSuccessor : state.kind !== 'superseded';
+    return !this.siblings.hasSuccessor;
   }
 
   /** Whether this may be the first plan that the process applies. It stops a bad rolling update. */
@@ -107,7 +106,7 @@ export class Lifecycle extends EventEmitter<{ change: [] }> {
   }
 
   onStop(): void {
-    this.#enter({ kind: 'draining', applied: this.applied, hasSuccessor: !this.ownsNode });
+    this.#enter({ kind: 'draining', applied: this.applied });
   }
 
   #onSiblingsSeen(): void {
@@ -115,7 +114,8 @@ export class Lifecycle extends EventEmitter<{ change: [] }> {
     const { hasSuccessor } = this.siblings;
     const state = this.#state;
     if (state.kind === 'draining') {
-      this.#enter({ ...state, hasSuccessor });
+      // The state stays, but the rules or the admin port may have to go to a successor.
+      this.emit('change');
     } else if (hasSuccessor && state.kind !== 'superseded') {
       this.#enter({ kind: 'superseded', applied });
     } else if (!hasSuccessor && state.kind === 'superseded') {
