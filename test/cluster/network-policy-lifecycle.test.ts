@@ -54,6 +54,17 @@ const snapshotIn = (folder: string) =>
       .find((name) => name.endsWith('.json')),
   );
 
+/** Runs svclb under `ONLY_OFFICE` until it has saved its snapshot, and kills it. */
+async function crashedUnderPolicy(flags: string[]) {
+  const folder = tempDir();
+  const start = () => node.startSvclb([...flags, '--state-dir', folder], { ready: false });
+  await add(ONLY_OFFICE);
+  const first = await start();
+  const path = await snapshotIn(folder);
+  await first.kill();
+  return { start, path };
+}
+
 /** Makes a saved snapshot like one of version 0.1. */
 function dropVerdicts(path: string) {
   const saved = JSON.parse(readFileSync(path, 'utf8'));
@@ -226,12 +237,7 @@ test.each([
   ['none', 'reset'],
 ])('without a right, a snapshot with %s is served and the rule is named', async (has, answer) => {
   const { flags, grant } = await account(`restart-${has}`, ALL_RIGHTS);
-  const folder = tempDir();
-  const start = () => node.startSvclb([...flags, '--state-dir', folder], { ready: false });
-  await add(ONLY_OFFICE);
-  const first = await start();
-  const path = await snapshotIn(folder);
-  await first.kill();
+  const { start, path } = await crashedUnderPolicy(flags);
   if (has === 'none') dropVerdicts(path);
   await grant({ networkpolicies: ['list', 'watch'], namespaces: ['list', 'watch'] });
   const svclb = await start();
@@ -251,12 +257,7 @@ test.each([
 
 test('the saved snapshot holds the verdicts, and one with none admits only this host', async () => {
   const { flags, box } = await account('saved', ALL_RIGHTS);
-  const folder = tempDir();
-  const start = () => node.startSvclb([...flags, '--state-dir', folder], { ready: false });
-  await add(ONLY_OFFICE);
-  const first = await start();
-  const path = await snapshotIn(folder);
-  await first.kill();
+  const { start, path } = await crashedUnderPolicy(flags);
   box.close();
   const second = await start();
   await expect.poll(answers).toEqual(['web', 'reset', 'web']);
